@@ -1,0 +1,112 @@
+"""An adapter: a model, a method, and the state that the method has reached on a stream."""
+
+import math
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self, get_args
+
+import pandas as pd
+import torch
+
+from tabtide import storage, trees
+from tabtide.data.reading import as_frame
+from tabtide.data.rows import Rows
+from tabtide.errors import UnsupportedError, unknown
+from tabtide.impute import IMPUTERS
+from tabtide.methods import METHODS
+from tabtide.methods.method import Context, Objective
+from tabtide.models.model import Model
+from tabtide.models.output import Output
+from tabtide.registry import Choice
+
+MAX_BATCH = 8192
+"""A larger batch is taken in equal parts, since some methods compare every pair of rows."""
+
+
+class Adapter:
+    """Predicts batch after batch and learns from each. The model itself never changes."""
+
+    def __init__(
+        self,
+        model: Model,
+        method: Choice,
+        objective: Objective = "macro_f1",
+        imputer: Choice = "native",
+        seed: int = 0,
+    ) -> None:
+        if objective not in get_args(Objective):
+            raise unknown("objective", objective, get_args(Objective))
+        self.model, self.objective, self.seed = model, objective, seed
+        self.method = METHODS.create(method)
+        self.name = METHODS.name(self.method)
+        self.imputer = model.imputer(imputer, seed)
+        self.rows_seen = 0
+        summary = model.summaries.get(f"method/{self.name}")
+        if obstacle := self.method.obstacle(model):
+            raise UnsupportedError(f"{self.name} cannot adapt this model: {obstacle}.")
+        if "summary" in self.method.needs and summary is None:
+            raise UnsupportedError(
+                f"{self.name} needs a summary of labelled source rows that this model lacks. "
+                f"Train it with prepare=[{self.name!r}], or wrap it with validation rows."
+            )
+        self.method.start(Context(model, objective, seed, summary))
+
+    def __repr__(self) -> str:
+        return f"Adapter({self.name} on {self.model!r}, {self.rows_seen:,} rows seen)"
+
+    def step(self, batch: Any) -> pd.DataFrame:
+        """Predict a batch and learn from it: `prediction` and `p_<class>`, on its index."""
+        frame = as_frame(batch)
+        return self.advance(self.model.encode(frame)).frame(self.model.target, frame.index)
+
+    def advance(self, rows: Rows) -> Output:
+        """`step`, for rows that are already encoded."""
+        if not len(rows):
+            return Output(self.model.scores(rows))
+        size = math.ceil(len(rows) / math.ceil(len(rows) / MAX_BATCH))
+        with torch.enable_grad():  # callers often predict under no_grad
+            parts = [self.method.step(self.imputer.fill(part)) for part in rows.batches(size)]
+        self.rows_seen += len(rows)
+        return Output.join(parts)
+
+    def insights(self) -> dict[str, Any]:
+        """What the method has seen of the target so far."""
+        return self.method.insights()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The arguments, after the model, that start this adapter anew."""
+        return {
+            "method": METHODS.describe(self.method),
+            "objective": self.objective,
+            "imputer": IMPUTERS.describe(self.imputer),
+            "seed": self.seed,
+        }
+
+    def snapshot(self) -> bytes:
+        """The adapter's state: weights, optimiser, prior, random state and position."""
+        return trees.pack({"rows_seen": self.rows_seen, "method": self.method.state_dict()})
+
+    def restore(self, snapshot: bytes) -> None:
+        """Continue from a snapshot of an adapter with the same model and settings."""
+        state = trees.unpack(snapshot)
+        self.rows_seen = state["rows_seen"]
+        self.method.load_state_dict(state["method"])
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Save into a folder, with the model, for `tabtide.load`."""
+        with storage.saving(Path(path), "adapter") as folder:
+            self.write(folder)
+
+    def write(self, folder: Path) -> None:
+        """Write the files of the adapter and its model."""
+        self.model.write(folder)
+        storage.write_json(folder / "adapter.json", self.settings)
+        (folder / "state.safetensors").write_bytes(self.snapshot())
+
+    @classmethod
+    def read(cls, folder: Path, model: Model) -> Self:
+        """Read what `write` wrote, around the model that was read from the same folder."""
+        adapter = cls(model, **storage.read_json(folder / "adapter.json"))
+        adapter.restore((folder / "state.safetensors").read_bytes())
+        return adapter

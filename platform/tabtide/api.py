@@ -1,0 +1,107 @@
+"""The calls that `import tabtide` offers."""
+
+from collections.abc import Collection, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from tabtide import storage
+from tabtide.adapter import Adapter
+from tabtide.data.reading import as_frame
+from tabtide.data.schema import Kind
+from tabtide.data.source import Source, with_labels
+from tabtide.data.splits import split_validation
+from tabtide.data.target import Problem
+from tabtide.fitting import Fitting, usual_summaries
+from tabtide.methods import DEFAULT_METHOD
+from tabtide.methods.method import Objective
+from tabtide.models import BACKBONES, DEFAULT_BACKBONE
+from tabtide.models.model import Model
+from tabtide.models.team import Team, default_device
+from tabtide.registry import Choice
+
+
+def train(
+    frame: Any,
+    target: str,
+    backbone: Choice = DEFAULT_BACKBONE,
+    seed: int = 0,
+    *,
+    task: Problem | None = None,
+    drop: Collection[str] = (),
+    keep: Collection[str] = (),
+    categorical: Collection[str] = (),
+    types: Mapping[str, Kind] | None = None,
+    validation: Any = None,
+    prepare: Collection[str] = (),
+    workers: int | None = None,
+    **settings: Any,
+) -> Model:
+    """Train a model on a table.
+
+    Args:
+        frame: The source rows, with the target.
+        target: The column to predict.
+        backbone: A name from `tabtide list`.
+        seed: Fixes the validation rows and the training.
+        task: "classification" or "regression", if it is not to be inferred.
+        drop: Columns to leave out.
+        keep: Columns to use although they look like ids.
+        categorical: Columns of numbers that are codes.
+        types: The kind of any column: "number", "category" or "date".
+        validation: A table, or a time or group column to split by. By default, random rows.
+        prepare: Methods with a costly step at training time that the model is to support.
+        workers: Train under Ray Train with this many workers, and not in this process.
+        **settings: The backbone's settings.
+    """
+    resolved = BACKBONES.describe(BACKBONES.create(backbone, **settings))
+    summaries = usual_summaries(_names(prepare))
+    kinds: dict[str, Kind] = dict.fromkeys(_names(categorical), "category")
+    source = Source.fit(
+        *split_validation(with_labels(as_frame(frame), target), target, validation, seed),
+        target,
+        task=task,
+        drop=_names(drop),
+        keep=_names(keep),
+        types=kinds | dict(types or {}),
+    )
+    fitting = Fitting(source, resolved, seed, summaries)
+    if workers is None:
+        return fitting.run(Team(device=default_device()))
+    from tabtide.cluster import train_on_ray
+
+    return train_on_ray(fitting, workers)
+
+
+def adapt(
+    model: Model,
+    method: str = DEFAULT_METHOD,
+    objective: Objective = "macro_f1",
+    *,
+    imputer: Choice = "native",
+    seed: int = 0,
+    **settings: Any,
+) -> Adapter:
+    """Start adapting a model to a stream of unlabelled batches.
+
+    Args:
+        model: From `train`, `wrap` or `load`. It is never changed.
+        method: A name from `tabtide list`.
+        objective: What `auto` chooses its predictions for.
+        imputer: How absent columns are filled.
+        seed: Fixes whatever the method or the imputer draws at random.
+        **settings: The method's settings.
+    """
+    return Adapter(model, {"name": method, **settings}, objective, imputer, seed)
+
+
+def load(path: str | PathLike[str]) -> Any:
+    """Open a saved model or adapter."""
+    kind, folder = storage.opening(Path(path))
+    model = Model.read(folder)
+    model.backbone.to(default_device())
+    return Adapter.read(folder, model) if kind == "adapter" else model
+
+
+def _names(names: Collection[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)

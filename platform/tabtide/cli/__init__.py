@@ -1,0 +1,34 @@
+"""The command line. Commands import what they need when they run, so that `--help` is quick."""
+
+import logging
+import sys
+
+import typer
+
+from tabtide.cli import deploy, experiments, listing
+from tabtide.cli.console import fail
+from tabtide.errors import TabtideError
+
+app = typer.Typer(
+    help="Keep tabular models accurate after deployment, with no labels and no training data.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+app.command()(deploy.train)
+app.command()(deploy.predict)
+app.command()(deploy.evaluate)
+app.command()(experiments.run)
+app.command()(experiments.report)
+app.command("list")(listing.list_names)
+
+
+def main() -> None:
+    """Run a command. Bad input and failed file operations end it with one message."""
+    logger = logging.getLogger("tabtide")
+    logger.addHandler(logging.StreamHandler())
+    logger.setLevel(logging.INFO)
+    try:
+        app(prog_name="tabtide")
+    except (TabtideError, OSError) as error:
+        fail(error)
+        sys.exit(1)

@@ -1,0 +1,73 @@
+"""The researcher's commands."""
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from tabtide.cli.console import progress, say, show
+from tabtide.errors import TabtideError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from tabtide.experiments.runner import Connect
+
+Overrides = Annotated[
+    list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Overrides a key of the spec.")
+]
+Out = Annotated[Path, Option(help="The output folder. Run again to finish what is missing.")]
+Data = Annotated[Path | None, Option(envvar="TABTIDE_DATA", help="The folder of data sets.")]
+Local = Annotated[bool, Option("--local", help="Work in this process, without Ray.")]
+Address = Annotated[str | None, Option(help="A running Ray cluster; by default one is started.")]
+
+
+def run(
+    job: Annotated[
+        str, Argument(help="A YAML file, or a name from `tabtide list`.")
+    ] = "quickstart",
+    overrides: Overrides = None,
+    *,
+    out: Out,
+    data: Data = None,
+    local: Local = False,
+    address: Address = None,
+) -> None:
+    """Train source models, stream shifted rows through the methods, and write a report."""
+    from tabtide.experiments.runner import run_spec
+    from tabtide.experiments.spec import Spec, read_spec
+
+    overrides = overrides or []
+    if "=" in job and not Path(job).is_file():
+        job, overrides = "quickstart", [job, *overrides]
+    spec = Spec.parse(read_spec("jobs", job, overrides))
+    with progress() as bars:
+        results = run_spec(spec, out, data, _connection(local, address), bars)
+    _show_results(spec.title, results)
+    report(out)
+
+
+def report(folder: Annotated[Path, Argument(help="An output folder of `run` or `sweep`.")]) -> None:
+    """Write an output folder's report and tables again."""
+    from tabtide.report import write_report
+
+    say(f"Report: {write_report(folder)}")
+
+
+def _connection(local: bool, address: str | None) -> "Connect":
+    if local and address:
+        raise TabtideError("Give either --local or --address, not both.")
+    if local:
+        from tabtide.experiments.runner import in_process
+
+        return in_process
+    from tabtide.cluster import ray_executor
+
+    return partial(ray_executor, address=address)
+
+
+def _show_results(title: str, results: "pd.DataFrame") -> None:
+    for reason in results["skipped"].dropna().unique():
+        say(f"Skipped: {reason}")
+    show(title, list(results.columns[:10]), results.iloc[:, :10].to_numpy().tolist())

@@ -1,0 +1,23 @@
+"""The command that lists what can be named."""
+
+from tabtide.cli.console import show
+
+
+def list_names() -> None:
+    """List the methods, backbones, imputers, tasks, jobs and tuners."""
+    import yaml
+
+    from tabtide.data.tasks import CATALOGUE
+    from tabtide.impute import IMPUTERS
+    from tabtide.methods import METHODS
+    from tabtide.models import BACKBONES
+    from tabtide.shipped import shipped
+
+    header = ["name", "what it is"]
+    for registry in (METHODS, BACKBONES, IMPUTERS):
+        rows = [(name, (registry[name].__doc__ or "").partition("\n")[0]) for name in registry]
+        show(f"{registry.kind.capitalize()}s", header, rows)
+    show("Tasks", header, [(name, entry.summary) for name, entry in CATALOGUE.items()])
+    for folder in ("jobs", "tuners"):
+        specs = {name: yaml.safe_load(path.read_bytes()) for name, path in shipped(folder).items()}
+        show(folder.capitalize(), header, [(name, s.get("title", "")) for name, s in specs.items()])

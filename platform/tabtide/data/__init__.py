@@ -1,0 +1,1 @@
+"""Tables on their way to a model: reading, the schema, tasks and streams."""

@@ -1,0 +1,47 @@
+"""An output folder: who may write to it, and the record of what made it."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+import yaml
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+
+from tabtide import storage
+from tabtide.data.tasks import Task
+from tabtide.errors import TabtideError, listing
+
+_MARK = ".tabtide"
+_WRITTEN = ("spec.yaml", "results.csv", "report.html", "runs", "tables", "tasks", "best.yaml")
+_PACKAGES = ("tabtide", "torch", "numpy", "pandas", "scikit-learn", "lightgbm", "ray")
+
+
+@contextmanager
+def claim(out: Path) -> Iterator[None]:
+    """Be the only writer of an output folder, unless that would overwrite someone's files."""
+    if out.exists() and not out.is_dir():
+        raise TabtideError(f"{out} is a file, and the output needs a folder.")
+    if not (out / _MARK).exists() and (theirs := [n for n in _WRITTEN if (out / n).exists()]):
+        raise TabtideError(f"{out} has {listing(theirs)}, not from tabtide. Choose another folder.")
+    (out / _MARK).mkdir(parents=True, exist_ok=True)
+    storage.write_json(out / _MARK / "format.json", storage.FORMAT)
+    try:
+        lock = FileLock(out / _MARK / "lock").acquire(blocking=False)
+    except Timeout:
+        raise TabtideError(f"Another run is writing to {out}. Wait, or use another.") from None
+    with lock:
+        yield
+
+
+def write_spec(out: Path, spec: BaseModel, tasks: Iterable[Task]) -> None:
+    """Record the resolved spec, with package versions and data hashes. It can be run again."""
+    provenance = {
+        "format": storage.FORMAT,
+        "packages": {name: version(name) for name in _PACKAGES},
+        "data": {task.name: task.digest for task in tasks},
+    }
+    record = spec.model_dump(mode="json", by_alias=True) | {"provenance": provenance}
+    text = yaml.safe_dump(record, sort_keys=False, allow_unicode=True)
+    storage.write_bytes(out / "spec.yaml", text.encode())

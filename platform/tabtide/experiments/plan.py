@@ -1,0 +1,94 @@
+"""From a spec to its runs."""
+
+import dataclasses
+import itertools
+import math
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import Any
+
+from tabtide.adapter import Adapter
+from tabtide.data.streams import Stream
+from tabtide.data.tasks import Task
+from tabtide.errors import TabtideError
+from tabtide.experiments.spec import RunOptions, Spec, Split
+from tabtide.methods.method import Objective
+from tabtide.models.model import Model
+from tabtide.storage import digest
+
+MAX_RUNS = 100_000
+VERSION = version("tabtide")
+
+
+@dataclass(frozen=True)
+class Run:
+    """One method on one stream with one model. It holds no rows, so it is cheap to send."""
+
+    task: str
+    data: str
+    """The hash of the task's rows and splits."""
+    backbone: dict[str, Any]
+    method: dict[str, Any]
+    imputer: dict[str, Any]
+    stream: Stream
+    decrement: float
+    seed: int
+    batch_size: int
+    objective: Objective
+    split: Split
+    labels: dict[str, str] = field(default_factory=dict)
+    """What the spec calls the backbone, the method or the imputer."""
+
+    @property
+    def model_key(self) -> str:
+        """Names the trained model by all that it depends on."""
+        return digest(VERSION, self.data, self.backbone, self.seed)
+
+    @property
+    def key(self) -> str:
+        """Names the run by all that its result depends on."""
+        return digest(VERSION, vars(dataclasses.replace(self, task="", labels={})))
+
+    def adapter(self, model: Model) -> Adapter:
+        """A new adapter with this run's settings."""
+        return Adapter(model, self.method, self.objective, self.imputer, self.seed)
+
+
+def check_size(spec: Spec) -> None:
+    """Refuse a grid that is too large to be meant."""
+    count = len(spec.tasks) * math.prod(map(len, _axes(spec)))
+    if count > MAX_RUNS:
+        raise TabtideError(f"The spec has {count:,} runs; the limit is {MAX_RUNS:,}.")
+
+
+def plan(spec: Spec, task: Task) -> list[Run]:
+    """The spec's runs on one task, those of each model together."""
+    if spec.split not in task.splits:
+        raise TabtideError(f"The task {task.name!r} has no {spec.split} rows.")
+    runs = {}
+    for backbone, seed, stream, decrement, imputer, method in itertools.product(*_axes(spec)):
+        entries = {"backbone": backbone, "method": method, "imputer": imputer}
+        run = Run(
+            task=task.name,
+            data=task.digest,
+            backbone=_without(backbone, ["label"]),
+            method=_without(method, RunOptions.model_fields),
+            imputer=_without(imputer, ["label"]),
+            stream=stream,
+            decrement=float(decrement),
+            seed=seed,
+            batch_size=method.get("batch_size", spec.batch_size),
+            objective=method.get("objective", spec.objective),
+            split=spec.split,
+            labels={kind: entry["label"] for kind, entry in entries.items() if "label" in entry},
+        )
+        runs[run.key] = run
+    return list(runs.values())
+
+
+def _axes(spec: Spec) -> list[list[Any]]:
+    return [spec.backbones, spec.seeds, spec.streams, spec.decrements, spec.imputers, spec.methods]
+
+
+def _without(entry: dict[str, Any], keys: Any) -> dict[str, Any]:
+    return {key: value for key, value in entry.items() if key not in keys}

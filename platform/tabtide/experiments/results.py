@@ -1,0 +1,79 @@
+"""The table of results: one row per run."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from tabtide import storage
+from tabtide.experiments.feed import RESULT
+from tabtide.experiments.metrics import METRICS
+from tabtide.experiments.plan import Run
+
+KINDS = ("backbone", "method", "imputer")
+COLUMNS = ("task", "backbone", "method", "stream", "decrement", "imputer", "seed", "rows", *METRICS)
+LABELS = {"backbone": "backbone_label", "method": "label", "imputer": "imputer_label"}
+"""The columns that tell apart entries of one name: the spec's label, or the differing settings."""
+
+
+def run_folder(out: Path, key: str) -> Path:
+    """Where a run keeps `result.json`, `trace.parquet` and `predictions.parquet`."""
+    return out / "runs" / key
+
+
+def read_result(out: Path, key: str) -> dict[str, Any]:
+    """A finished run's record: its scores, or the reason why it was skipped."""
+    path = run_folder(out, key) / RESULT
+    result = storage.read_json(path)
+    storage.check_format(result["format"], path)
+    return result
+
+
+def collect(out: Path, runs: list[Run]) -> pd.DataFrame:
+    """Gather finished runs, with a column for each setting that varies between them."""
+    varying = {kind: _varying([_settings(run, kind) for run in runs]) for kind in KINDS}
+    shared = [key for key in ("objective", "batch_size") if len({vars(r)[key] for r in runs}) > 1]
+    taken = {*COLUMNS, *shared}
+    columns = {}
+    for kind in ("method", "backbone", "imputer"):
+        keys = {key for keys in varying[kind].values() for key in keys}
+        columns[kind] = {key: f"{kind}_{key}" if key in taken else key for key in keys}
+        taken |= keys
+    columns["method"] |= {key: key for key in shared}
+
+    rows = []
+    for run in runs:
+        result = read_result(out, run.key)
+        row = {key: vars(run)[key] for key in ("task", "stream", "decrement", "seed", *shared)}
+        for kind in KINDS:
+            settings = _settings(run, kind)
+            name = settings["name"]
+            differing = {key: settings[key] for key in varying[kind][name]}
+            spelt = ", ".join(f"{key}={value}" for key, value in differing.items())
+            row |= {kind: name} | {columns[kind][key]: value for key, value in differing.items()}
+            row[LABELS[kind]] = run.labels.get(kind, f"{name} ({spelt})" if spelt else name)
+        rows.append(row | result.get("scores", {}) | {"skipped": result.get("skipped")})
+    table = pd.DataFrame(rows).assign(run=[run.key for run in runs])
+    ordered = [*COLUMNS, *(column for column in table.columns if column not in COLUMNS)]
+    return table.reindex(columns=ordered).astype({"rows": "Int64"})
+
+
+def read_results(out: Path) -> pd.DataFrame:
+    """An output folder's `results.csv`."""
+    names = dict.fromkeys(["task", "run", "skipped", *LABELS.values()], "str")
+    return pd.read_csv(out / "results.csv", dtype=names, keep_default_na=False, na_values=[""])
+
+
+def _settings(run: Run, kind: str) -> dict[str, Any]:
+    options = {"objective": run.objective, "batch_size": run.batch_size}
+    return vars(run)[kind] | (options if kind == "method" else {})
+
+
+def _varying(entries: list[dict[str, Any]]) -> dict[str, list[str]]:
+    """For each name, the settings that differ between its entries."""
+    values: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for entry in entries:
+        for key, value in entry.items():
+            values[entry["name"]][key].add(repr(value))
+    return {name: [k for k, seen in keys.items() if len(seen) > 1] for name, keys in values.items()}

@@ -1,0 +1,83 @@
+"""Runs what is missing from an output folder, and redoes nothing."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+import pandas as pd
+from rich.progress import Progress
+
+from tabtide import storage
+from tabtide.data.tasks import Task, load_task
+from tabtide.data.writing import write_table
+from tabtide.errors import UnsupportedError
+from tabtide.experiments import folder, results
+from tabtide.experiments.evaluator import Evaluator, encode_split
+from tabtide.experiments.executor import Executor, LocalExecutor
+from tabtide.experiments.feed import RESULT, Feed
+from tabtide.experiments.plan import Run, check_size, plan
+from tabtide.experiments.spec import Spec
+from tabtide.experiments.store import ModelStore, by_model
+
+Connect = Callable[[Spec], AbstractContextManager[Executor]]
+
+
+def in_process(spec: Spec) -> AbstractContextManager[Executor]:
+    """The executor of `--local`."""
+    return nullcontext(LocalExecutor(spec))
+
+
+def run_spec(
+    spec: Spec,
+    out: Path,
+    data: Path | None = None,
+    connect: Connect = in_process,
+    progress: Progress | None = None,
+) -> pd.DataFrame:
+    """Finish every run of a spec, and write `results.csv`. It connects only if there is work."""
+    check_size(spec)
+    progress = progress or Progress(disable=True)
+    tasks = {task.name: task for task in (load_task(entry, data) for entry in spec.tasks)}
+    runs = [run for task in tasks.values() for run in plan(spec, task)]
+    with folder.claim(out):
+        store = ModelStore(spec.models or out / "models", tasks)
+        if todo := [r for r in runs if not (results.run_folder(out, r.key) / RESULT).exists()]:
+            with connect(spec) as executor:
+                if untrained := len(store.missing(todo)):
+                    store.train(todo, executor, _bar(progress, "Training", untrained))
+                done = _bar(progress, "Adapting", len(todo))
+                executor.adapt(_feeds(todo, tasks, store, spec, out, done))
+        table = results.collect(out, runs)
+        folder.write_spec(out, spec, tasks.values())
+        write_table(table, out / "results.csv")
+    return table
+
+
+def _feeds(
+    runs: list[Run],
+    tasks: dict[str, Task],
+    store: ModelStore,
+    spec: Spec,
+    out: Path,
+    done: Callable[[], None],
+) -> Iterator[Feed]:
+    """A feed for each run that its model supports. The others are recorded as skipped."""
+    for group in by_model(runs).values():
+        task, model = tasks[group[0].task], store.load(group)
+        encoded = encode_split(task, spec.split, model)
+        for run in group:
+            place = results.run_folder(out, run.key)
+            try:
+                run.adapter(model)
+                evaluator = Evaluator(run, task, model, encoded)
+            except UnsupportedError as reason:
+                skipped = {"format": storage.FORMAT, "run": vars(run), "skipped": str(reason)}
+                storage.write_json(place / RESULT, skipped)
+                done()
+            else:
+                yield Feed(run, model, evaluator, place, spec.shard_size, done)
+
+
+def _bar(progress: Progress, description: str, total: int) -> Callable[[], None]:
+    bar = progress.add_task(description, total=total)
+    return lambda: progress.advance(bar)

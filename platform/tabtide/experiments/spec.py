@@ -1,0 +1,152 @@
+"""An experiment's spec: read from YAML, overridden from the command line, and checked."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from tabtide.data.streams import Stream
+from tabtide.data.tasks import TableTask, task_name
+from tabtide.errors import TabtideError, unknown
+from tabtide.impute import IMPUTERS
+from tabtide.methods import METHODS
+from tabtide.methods.method import Objective
+from tabtide.models import BACKBONES
+from tabtide.registry import Count, NonNegative, Registry, explain
+from tabtide.shipped import find
+
+Split = Literal["ood_test", "ood_validation", "id_test"]
+_LISTED = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+
+
+class Strict(BaseModel):
+    """A part of a spec. A key that it doesn't have is refused, with the nearest that it has."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise unknown("key", key, cls.model_fields)
+        return given
+
+    @classmethod
+    def parse(cls, given: dict[str, Any]) -> Self:
+        """Check a spec's contents."""
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            raise TabtideError(f"In the spec: {explain(error)}") from None
+
+
+class Spec(Strict):
+    """A grid of runs: every combination of the listed values."""
+
+    title: str = "tabtide"
+    description: str = ""
+    tasks: Annotated[list[str | TableTask], _LISTED, Field(min_length=1)]
+    backbones: Annotated[list[dict[str, Any]], Field(min_length=1, validate_default=True)] = [
+        {"name": "mlp"}
+    ]
+    methods: Annotated[list[dict[str, Any]], Field(min_length=1, validate_default=True)] = [
+        {"name": "source"},
+        {"name": "auto"},
+    ]
+    """Besides its settings, a method can have a `label`, an `objective` and a `batch_size`."""
+    imputers: Annotated[list[dict[str, Any]], Field(min_length=1, validate_default=True)] = [
+        {"name": "native"}
+    ]
+    streams: Annotated[list[Stream], _LISTED, Field(min_length=1)] = ["shuffled"]
+    decrements: Annotated[list[Annotated[float, Field(ge=0, lt=1)]], _LISTED] = [0]
+    seeds: Annotated[list[Annotated[int, Field(ge=0)]], _LISTED, Field(min_length=1)] = [0]
+    batch_size: Count = 512
+    objective: Objective = "macro_f1"
+    split: Split = "ood_test"
+
+    # How the work is done. None of these changes a stream's result, so none is in a run's key.
+    shard_size: Count = 16_384
+    """Rows between checkpoints, rounded up to whole batches."""
+    models: Path | None = None
+    """A folder of trained models to share between jobs; by default, `models` in the output."""
+    workers: Count = 1
+    """Ray Train workers for each model."""
+    threads: Count = 1
+    """CPU cores for each worker and actor."""
+    gpus: NonNegative = 0
+    """GPUs for each worker and actor; a fraction shares one."""
+
+    provenance: dict[str, Any] = {}
+    """Package versions and data hashes. A run writes them, and ignores what it is given."""
+
+    @field_validator("tasks", mode="before")
+    @classmethod
+    def _own_tables(cls, tasks: Any) -> Any:
+        listed = tasks if isinstance(tasks, list) else [tasks]
+        return [TableTask.model_validate(t) if isinstance(t, dict) else t for t in listed]
+
+    @field_validator("tasks")
+    @classmethod
+    def _distinct_names(cls, tasks: list[str | TableTask]) -> list[str | TableTask]:
+        names = [task_name(task) for task in tasks]
+        if repeated := {name for name in names if names.count(name) > 1}:
+            raise TabtideError(f"Two tasks are called {repeated.pop()!r}. Give each a `name`.")
+        return tasks
+
+    @field_validator("backbones", "methods", "imputers", mode="before")
+    @classmethod
+    def _resolve(cls, given: Any, info: Any) -> list[dict[str, Any]]:
+        registry: Any = {"backbones": BACKBONES, "methods": METHODS, "imputers": IMPUTERS}
+        entries = given if isinstance(given, list) else [given]
+        return [resolve(registry[info.field_name], entry) for entry in entries]
+
+
+class RunOptions(Strict):
+    """The keys of a method's entry that are not settings of the method."""
+
+    label: str | None = None
+    objective: Objective | None = None
+    batch_size: Count | None = None
+
+
+def resolve(registry: Registry[Any], entry: Any) -> dict[str, Any]:
+    """Check an entry of a spec, and spell out all of its settings."""
+    entry = dict(entry) if isinstance(entry, dict) else {"name": str(entry)}
+    keys = RunOptions.model_fields if registry is METHODS else ["label"]
+    options = RunOptions.model_validate({key: entry.pop(key) for key in keys if key in entry})
+    return registry.describe(registry.create(entry)) | options.model_dump(exclude_none=True)
+
+
+def read_spec(folder: str, name: str, overrides: Iterable[str] = ()) -> dict[str, Any]:
+    """Read a file, or a spec shipped in `jobs` or `tuners`, and apply KEY=VALUE overrides."""
+    path = find(folder, name)
+    given = _yaml(path.read_bytes(), path)
+    if not isinstance(given, dict):
+        raise TabtideError(f"{path} is not a spec: it should map keys such as `tasks` to values.")
+    for override in overrides:
+        key, equals, value = override.partition("=")
+        if not equals:
+            raise TabtideError(f"{override!r} is not of the form KEY=VALUE.")
+        *parents, last = key.strip().split(".")
+        node = given
+        for parent in parents:
+            node = node.setdefault(parent, {})
+            if not isinstance(node, dict):
+                raise TabtideError(f"In {override!r}, {parent!r} has no keys: set it as a whole.")
+        node[last] = _yaml(value, repr(override))
+    return given
+
+
+def _yaml(text: str | bytes, origin: object) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise TabtideError(f"{origin} is not valid YAML: {error}") from None

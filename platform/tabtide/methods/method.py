@@ -1,0 +1,88 @@
+"""What every test-time method offers."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from tabtide.data.rows import Rows
+from tabtide.data.source import Source
+from tabtide.models.model import Model
+from tabtide.models.neural import Neural
+from tabtide.models.output import Output
+
+Objective = Literal["macro_f1", "balanced_accuracy", "accuracy"]
+Need = Literal["classes", "network", "summary"]
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a method starts from. It must leave the model and the summary unchanged."""
+
+    model: Model
+    objective: Objective
+    seed: int
+    summary: Any
+    """What the method's `prepare` returned at training time, or None."""
+
+
+@dataclass(kw_only=True)
+class Method(ABC):
+    """A rule from batches of unlabelled rows to predictions. Its fields are its settings."""
+
+    needs: ClassVar[tuple[Need, ...]] = ("classes",)
+    predicts: ClassVar[Literal["before", "after"]] = "after"
+    """Whether a batch's predictions come before or after the update on that batch."""
+    state: ClassVar[tuple[str, ...]] = ()
+    """The attributes that `step` changes: trees of arrays, NumPy generators, and anything with
+    a `state_dict`. They are saved and restored."""
+    costly: ClassVar[bool] = False
+    """Whether `prepare` takes so long that `train` runs it only on request."""
+
+    @classmethod
+    def prepare(cls, model: Model, source: Source, seed: int) -> Any:
+        """Summarise the source at training time, as a tree of arrays; None if there is no need."""
+        return None
+
+    @classmethod
+    def obstacle(cls, model: Model) -> str | None:
+        """Why the method cannot adapt this kind of model, if it cannot."""
+        if "classes" in cls.needs and not model.classes:
+            return "it needs classes, and the task is a regression"
+        if "network" in cls.needs and not isinstance(model.backbone, Neural):
+            return "it takes gradient steps, and the backbone is not a torch network"
+        return None
+
+    def start(self, context: Context) -> None:
+        """Set up the state from which the first batch is met."""
+        self.model = context.model
+
+    @abstractmethod
+    def step(self, rows: Rows) -> Output:
+        """Predict a batch of at least one row, and learn from it."""
+
+    def insights(self) -> dict[str, Any]:
+        """What the method has seen of the target so far, as plain values."""
+        return {}
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that changed since `start`."""
+        return {name: _capture(getattr(self, name)) for name in self.state}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Continue, after `start`, from where `state_dict` was taken."""
+        for name, saved in state.items():
+            current = getattr(self, name)
+            if hasattr(current, "load_state_dict"):
+                current.load_state_dict(saved)
+            elif isinstance(current, np.random.Generator):
+                current.bit_generator.state = saved
+            else:
+                setattr(self, name, saved)
+
+
+def _capture(value: Any) -> Any:
+    if hasattr(value, "state_dict"):
+        return value.state_dict()
+    return value.bit_generator.state if isinstance(value, np.random.Generator) else value

@@ -1,0 +1,18 @@
+"""Source models: one file per backbone, the training loop, and the saved model."""
+
+from typing import TYPE_CHECKING
+
+from tabtide.registry import Registry
+
+if TYPE_CHECKING:
+    from tabtide.models.backbone import Backbone
+
+DEFAULT_BACKBONE = "mlp"
+
+BACKBONES: "Registry[Backbone]" = Registry(
+    "backbone",
+    {
+        "mlp": "tabtide.models.mlp:MLP",
+        "tabtransformer": "tabtide.models.tabtransformer:TabTransformer",
+    },
+)

@@ -1,0 +1,47 @@
+"""What every backbone offers."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from tabtide.data.rows import Rows
+from tabtide.data.schema import Schema
+from tabtide.data.source import Source
+from tabtide.data.target import Target
+from tabtide.models.team import Team
+
+
+@dataclass(kw_only=True)
+class Backbone(ABC):
+    """A predictor over encoded rows. Its dataclass fields are its settings."""
+
+    distributed: ClassVar[bool] = False
+    """Whether `fit` can share its work within a team of several workers."""
+    reads_frame: ClassVar[bool] = False
+    """Whether `outputs` needs `rows.frame`."""
+
+    @abstractmethod
+    def fit(self, source: Source, seed: int, team: Team) -> None:
+        """Learn from the source rows."""
+
+    @abstractmethod
+    def outputs(self, rows: Rows) -> np.ndarray:
+        """Logits, one column per class, or the standardised target in a single column."""
+
+    def features(self, rows: Rows) -> np.ndarray:
+        """The representation in which the backbone sees the rows."""
+        return rows.dense
+
+    def to(self, device: str) -> None:  # noqa: B027  (most backbones stay on the CPU)
+        """Move to a torch device."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> None:
+        """Write what `fit` learnt into an empty folder."""
+
+    @abstractmethod
+    def load(self, folder: Path, schema: Schema, target: Target) -> None:
+        """Read what `save` wrote."""

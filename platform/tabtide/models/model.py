@@ -1,0 +1,98 @@
+"""A trained model, with all that adaptation needs and no source row."""
+
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from tabtide import storage, trees
+from tabtide.data.reading import as_frame
+from tabtide.data.rows import Rows
+from tabtide.data.schema import Schema
+from tabtide.data.target import Target
+from tabtide.impute import IMPUTERS
+from tabtide.impute.imputer import Imputer
+from tabtide.models import BACKBONES
+from tabtide.models.backbone import Backbone
+from tabtide.models.output import Output, softmax
+from tabtide.registry import Choice
+
+
+@dataclass(eq=False, repr=False)
+class Model:
+    """A backbone with its schema, its target, and the summaries that were prepared for it."""
+
+    schema: Schema
+    target: Target
+    backbone: Backbone
+    summaries: dict[str, Any] = field(default_factory=dict)
+    """What `prepare` steps kept of the source, under `method/<name>` or `imputer/<name>`."""
+
+    def __repr__(self) -> str:
+        name, columns = BACKBONES.name(self.backbone), len(self.schema.columns)
+        return f"Model({name}, {columns} columns -> {self.target.name!r})"
+
+    @property
+    def classes(self) -> list[Any]:
+        """The class names, in the order of the probabilities. Empty for regression."""
+        return self.target.classes
+
+    @property
+    def prior(self) -> np.ndarray:
+        """The share of each class in the source."""
+        return np.array(self.target.prior)
+
+    def predict(self, frame: Any, *, imputer: Choice = "native") -> pd.DataFrame:
+        """Predict without adapting: `prediction` and `p_<class>`, on the input's index."""
+        frame = as_frame(frame)
+        rows = self.imputer(imputer).fill(self.encode(frame))
+        return Output(self.scores(rows)).frame(self.target, frame.index)
+
+    def encode(self, frame: pd.DataFrame) -> Rows:
+        """Parse a table into the rows that the backbone reads."""
+        rows = self.schema.encode(frame)
+        return rows if self.backbone.reads_frame else rows.bare()
+
+    def scores(self, rows: Rows) -> np.ndarray:
+        """Class probabilities, or the standardised target in a single column."""
+        if not len(rows):
+            return np.empty((0, self.target.outputs))
+        outputs = self.backbone.outputs(rows)
+        return softmax(outputs) if self.classes else outputs
+
+    def imputer(self, choice: Choice, seed: int = 0) -> Imputer:
+        """An imputer that is ready to fill this model's absent columns."""
+        imputer = IMPUTERS.create(choice)
+        imputer.start(self.schema, self.summaries.get(f"imputer/{IMPUTERS.name(imputer)}"), seed)
+        return imputer
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Save into a folder, for `tabtide.load`."""
+        with storage.saving(Path(path), "model") as folder:
+            self.write(folder)
+
+    def write(self, folder: Path) -> None:
+        """Write the model's files."""
+        description = {
+            "schema": self.schema.model_dump(),
+            "target": self.target.model_dump(),
+            "backbone": BACKBONES.describe(self.backbone),
+        }
+        storage.write_json(folder / "model.json", description)
+        (folder / "summaries.safetensors").write_bytes(trees.pack(self.summaries))
+        (folder / "backbone").mkdir()
+        self.backbone.save(folder / "backbone")
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """Read what `write` wrote."""
+        description = storage.read_json(folder / "model.json")
+        schema = Schema.model_validate(description["schema"])
+        target = Target.model_validate(description["target"])
+        backbone = BACKBONES.create(description["backbone"])
+        backbone.load(folder / "backbone", schema, target)
+        summaries = trees.unpack((folder / "summaries.safetensors").read_bytes())
+        return cls(schema, target, backbone, summaries)

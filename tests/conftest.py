@@ -1,0 +1,22 @@
+import os
+from pathlib import Path
+
+import pytest
+from tables import make_table
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real data sets."""
+    folder = os.environ.get("TABTIDE_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("TABTIDE_DATA does not name the folder of real data sets")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def model():
+    """A small MLP on the made-up table. Tests must leave it unchanged."""
+    import tabtide
+
+    return tabtide.train(make_table(2000), "y", "mlp", width=32, epochs=10)
