@@ -13,6 +13,7 @@ METHODS: "Registry[Method]" = Registry(
     "method",
     {
         "source": "tabtide.methods.source:Unadapted",
+        "auto": "tabtide.methods.auto.method:Auto",
         "ot3a": "tabtide.methods.ot3a:OT3A",
         "ot3a_printed": "tabtide.methods.ot3a:PrintedOT3A",
     },
