@@ -1,0 +1,122 @@
+"""Deal a table's rows into training, validation and test parts."""
+
+import math
+import re
+
+import numpy as np
+import pandas as pd
+
+from tabtide.data.columns import dates
+from tabtide.data.reading import as_frame
+from tabtide.errors import TabtideError, unknown
+
+MOST_VALIDATION_ROWS = 20_000
+_TIME_NAME = re.compile("time|date|year|quarter|month|week|day|hour|period|step|(^|_)ts?$", re.I)
+
+
+def split_validation(
+    frame: pd.DataFrame,
+    target: str,
+    validation: pd.DataFrame | str | None = None,
+    seed: int = 0,
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return training and validation rows: at random, as given, or by a time or group column."""
+    if target not in frame.columns:
+        raise unknown("target column", target, map(str, frame.columns))
+    if validation is not None and not isinstance(validation, str):
+        return frame, as_frame(validation)
+    size = validation_size(len(frame))
+    if validation is None:
+        units = twin_groups(frame.drop(columns=target))
+        held = _random_units(units, size, seed)
+    else:
+        units, held = _by_column(frame, validation, size, seed)
+    held = _keep_classes(frame[target], units, held)
+    if held.all() or not held.any():
+        by = "" if validation is None else f" by {validation!r}"
+        raise TabtideError(
+            f"The {len(frame)} rows cannot be divided{by} into training and validation rows. "
+            "Bring more rows, or give a separate validation table."
+        )
+    return frame[~held], frame[held]
+
+
+def validation_size(rows: int) -> int:
+    """Hold out a fifth of a small table and a tenth of a large one, up to a cap."""
+    return min(math.ceil(rows / 5), max(1_000, rows // 10), MOST_VALIDATION_ROWS)
+
+
+def twin_groups(features: pd.DataFrame) -> np.ndarray:
+    """Number the rows so that copies of one row share a number, and so stay on one side."""
+    if features.columns.empty:
+        return np.arange(len(features))
+    groups = pd.factorize(row_hashes(features))[0]
+    # A row that makes up a good part of the table is a common case, not a copy: a table of a
+    # few yes/no columns holds nothing else, and training must see each of them.
+    common = np.bincount(groups)[groups] > max(5, len(groups) / 50)
+    return pd.factorize(np.where(common, -1 - np.arange(len(groups)), groups))[0]
+
+
+def row_hashes(frame: pd.DataFrame) -> np.ndarray:
+    """Hash each row's cells, whatever they hold."""
+    mixed = {name: str for name, kind in frame.dtypes.items() if pd.api.types.is_object_dtype(kind)}
+    return pd.util.hash_pandas_object(frame.astype(mixed), index=False).to_numpy()
+
+
+def peel(items: np.ndarray, share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Shuffle and return the rest and `share` of the items, as `train_test_split` draws them."""
+    shuffled = items[np.random.RandomState(seed).permutation(len(items))]
+    cut = math.ceil(share * len(items))
+    return shuffled[cut:], shuffled[:cut]
+
+
+def latest(times: pd.Series, size: int) -> np.ndarray:
+    """Mark about `size` of the latest rows, cutting between two moments."""
+    moments, counts = np.unique(times.dropna().to_numpy(), return_counts=True)
+    if len(moments) < 2:
+        return np.zeros(len(times), dtype=bool)
+    from_each = np.cumsum(counts[::-1])[::-1][1:]
+    return (times >= moments[1 + np.abs(from_each - size).argmin()]).to_numpy()
+
+
+def _as_times(cells: pd.Series) -> pd.Series | None:
+    """Read a column as times: dates, or numbers under a name such as `year`. Else None."""
+    if pd.api.types.is_numeric_dtype(cells):
+        return cells if _TIME_NAME.search(str(cells.name)) else None
+    try:
+        return pd.Series(dates(cells))
+    except TabtideError:
+        return None
+
+
+def _by_column(
+    frame: pd.DataFrame, column: str, size: int, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Hold out the latest rows of a time column, or whole groups of any other."""
+    if column not in frame.columns:
+        raise unknown("validation column", column, map(str, frame.columns))
+    units = pd.factorize(frame[column], use_na_sentinel=False)[0]
+    times = _as_times(frame[column])
+    return units, _random_units(units, size, seed) if times is None else latest(times, size)
+
+
+def _random_units(units: np.ndarray, size: int, seed: int) -> np.ndarray:
+    """Mark whole units, drawn at random, that hold about `size` rows."""
+    counts = np.bincount(units)
+    order = np.random.default_rng(seed).permutation(len(counts))
+    # A unit far larger than the validation set comes last, so that training keeps it.
+    order = order[np.argsort(counts[order] > 2 * size, kind="stable")]
+    taken = 1 + np.abs(np.cumsum(counts[order]) - size).argmin() if len(order) else 0
+    return np.isin(units, order[:taken])
+
+
+def _keep_classes(labels: pd.Series, units: np.ndarray, held: np.ndarray) -> np.ndarray:
+    """Hand back to training one unit of each class that it would otherwise never see."""
+    codes, classes = pd.factorize(labels)
+    if pd.api.types.is_numeric_dtype(labels) and len(classes) > min(100, len(labels) / 2):
+        return held  # a measurement, not classes
+    for code in np.setdiff1d(codes[held], codes[~held]):
+        rows = codes == code
+        if held[rows].all():
+            held = held & (units != units[rows.argmax()])
+    return held

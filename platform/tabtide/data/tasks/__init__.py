@@ -1,0 +1,59 @@
+"""Tasks by name, and users' own tables as tasks."""
+
+import os
+from pathlib import Path
+
+from tabtide.data.tasks import decrement, external, shift, surveys, tableshift
+from tabtide.data.tasks.task import SPLITS, Entry, Task, shift_task
+from tabtide.data.tasks.user import Split, TableTask, load_table_task
+from tabtide.errors import unknown
+
+__all__ = [
+    "CATALOGUE",
+    "SPLITS",
+    "Entry",
+    "Split",
+    "TableTask",
+    "Task",
+    "load_task",
+    "shift_task",
+    "task_name",
+]
+
+_SHIFT_TASKS = (
+    shift.randhie,
+    tableshift.readmission,
+    surveys.lead,
+    shift.diabetes_2020,
+    shift.bank,
+    shift.shoppers,
+    shift.hotel,
+    shift.wine,
+    tableshift.heloc,
+    surveys.voting,
+    surveys.diabetes,
+    tableshift.assistments,
+)
+CATALOGUE = {load.__name__: Entry(load.__doc__ or "", load) for load in _SHIFT_TASKS} | {
+    table.name: Entry(table.summary, table.load) for table in decrement.TABLES
+}
+
+
+def load_task(task: str | TableTask, data: Path | None = None) -> Task:
+    """Load a task from `data` or TABTIDE_DATA; with neither, open files are downloaded."""
+    if isinstance(task, TableTask):
+        return load_table_task(task)
+    folder = data or os.environ.get("TABTIDE_DATA")
+    data = Path(folder).expanduser() if folder else None
+    if task_name(task).startswith(external.PREFIX):
+        return external.load_tableshift(task.removeprefix(external.PREFIX), data)
+    return CATALOGUE[task].load(data)
+
+
+def task_name(task: str | TableTask) -> str:
+    """Return the name that results carry, without loading; an unknown name is refused."""
+    if isinstance(task, TableTask):
+        return task.label
+    if task not in CATALOGUE and not task.startswith(external.PREFIX):
+        raise unknown("task", task, CATALOGUE)
+    return task

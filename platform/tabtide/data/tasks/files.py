@@ -1,0 +1,92 @@
+"""Find a publisher's file in the data folder, or download it into the cache."""
+
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+import pandas as pd
+
+from tabtide.errors import TabtideError
+
+UCI = "https://archive.ics.uci.edu/ml/machine-learning-databases"
+
+
+@dataclass(frozen=True)
+class Published:
+    """A file as its publisher lays it out.
+
+    `path` is its place in a data folder, and `copies` other names that it may have there.
+    `member` is the name to read inside a zip archive. For a `gated` file, `url` is a page for
+    people, and is never fetched.
+    """
+
+    path: str
+    url: str
+    gated: bool = False
+    member: str = ""
+    copies: tuple[str, ...] = ()
+
+    def locate(self, data: Path | None) -> Path:
+        """Return the file's path. The network is used only when no data folder is given."""
+        place = (data or cache_folder()) / self.path
+        for folder in (place.parent, (cache_folder() / self.path).parent):
+            for name in (place.name, *self.copies):
+                if (folder / name).is_file():
+                    return folder / name
+        if self.gated or data is not None:
+            raise TabtideError(f"{place.name} is missing. {self._advice(place)}")
+        return self._download(place)
+
+    @contextmanager
+    def open(self, data: Path | None) -> Iterator[Path | IO[bytes]]:
+        """Yield what pandas should read, and name the file if that fails."""
+        path = self.locate(data)
+        try:
+            if path.suffix == ".zip" and self.member:
+                with zipfile.ZipFile(path) as archive, archive.open(self._inside(archive)) as file:
+                    yield file
+            else:
+                yield path
+        except (ValueError, KeyError, EOFError, OSError, zipfile.BadZipFile) as error:
+            raise TabtideError(
+                f"{path} is damaged, or is not the publisher's file ({error}). {self._advice(path)}"
+            ) from error
+
+    def read_csv(self, data: Path | None, needs: list[str], **options: Any) -> pd.DataFrame:
+        """Read the file, which must have the columns in `needs`."""
+        with self.open(data) as file:
+            frame = pd.read_csv(file, low_memory=False, **options)
+            if absent := [name for name in needs if name not in frame.columns]:
+                raise ValueError(f"it has no column {absent[0]!r}")
+        return frame
+
+    def _inside(self, archive: zipfile.ZipFile) -> str:
+        # CDC's archives end their member's name with a space.
+        names = {PurePosixPath(name).name.strip().lower(): name for name in archive.namelist()}
+        return names[self.member.lower()]
+
+    def _advice(self, place: Path) -> str:
+        how = "Accept its publisher's terms at" if self.gated else "Get it from"
+        return f"{how} {self.url} and save it as {place}"
+
+    def _download(self, place: Path) -> Path:
+        import pooch
+
+        # Publishers re-pack their archives, so the readers check contents instead of a hash.
+        try:
+            pooch.retrieve(self.url, None, place.name, place.parent)
+        except OSError as error:
+            raise TabtideError(
+                f"{place.name} could not be downloaded ({error}). {self._advice(place)}"
+            ) from error
+        return place
+
+
+def cache_folder() -> Path:
+    """Return where downloads are kept; it is laid out like a data folder."""
+    import pooch
+
+    return Path(pooch.os_cache("tabtide")) / "data"

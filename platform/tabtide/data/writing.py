@@ -1,0 +1,68 @@
+"""Write a table in the format that its file name asks for."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from tabtide.errors import TabtideError
+from tabtide.storage import atomic
+
+SEPARATORS = {".csv": ",", ".tsv": "\t"}
+SHEET_ROWS = 1_048_575
+
+# A spreadsheet runs a cell that starts like this, unless the whole cell is a signed number.
+FORMULA = r"^(?![+-]?[\d.,]*(?:[eE][+-]?\d+)?$)(?=\s*[=+\-@]|[\t\r])"
+
+
+def write_table(frame: pd.DataFrame, path: str | Path) -> None:
+    """Write `frame` as CSV, TSV, Parquet or xlsx, whole or not at all."""
+    path = Path(path)
+    suffix = table_suffix(path)
+    with atomic(path) as draft:
+        if suffix == ".parquet":
+            frame.to_parquet(draft, index=False)
+        elif suffix == ".xlsx":
+            _write_sheet(frame, draft)
+        else:
+            compression = "gzip" if path.suffix.lower() == ".gz" else None
+            defuse(frame).to_csv(
+                draft, sep=SEPARATORS[suffix], index=False, compression=compression
+            )
+
+
+def table_suffix(path: Path) -> str:
+    """Name the format that `path` asks for, so that a bad name is refused before any work."""
+    name = path.name.lower()
+    for suffix in (".csv", ".tsv", ".parquet", ".xlsx", ".csv.gz", ".tsv.gz"):
+        if name.endswith(suffix):
+            return suffix.removesuffix(".gz")
+    raise TabtideError(
+        f"Cannot write {path.name}: end the name in .csv, .tsv, .csv.gz, .tsv.gz, .parquet or .xlsx."
+    )
+
+
+def defuse(frame: pd.DataFrame) -> pd.DataFrame:
+    """Put an apostrophe before each header and text cell that a spreadsheet would run."""
+    safe = frame.set_axis(_defused(frame.columns.to_series()), axis="columns")
+    for position, kind in enumerate(frame.dtypes):
+        if kind.kind == "O":
+            safe.isetitem(position, _defused(frame.iloc[:, position]))
+    return safe
+
+
+def _defused(cells: pd.Series) -> pd.Series:
+    cells = cells.astype(object)
+    distinct = pd.Series([cell for cell in cells.unique() if isinstance(cell, str)], dtype=object)
+    risky = cells.isin(distinct[distinct.str.contains(FORMULA).astype(bool)])
+    return cells.mask(risky, "'" + cells[risky]) if risky.any() else cells
+
+
+def _write_sheet(frame: pd.DataFrame, path: Path) -> None:
+    if len(frame) > SHEET_ROWS:
+        raise TabtideError(f"{len(frame):,} rows do not fit in a sheet. Write .csv or .parquet.")
+    zoned = frame.select_dtypes("datetimetz").columns  # a sheet has no time zones
+    options = {"strings_to_formulas": False, "strings_to_urls": False}
+    with path.open("wb") as file:
+        frame.astype(dict.fromkeys(zoned, str)).to_excel(
+            file, index=False, engine="xlsxwriter", engine_kwargs={"options": options}
+        )
