@@ -11,5 +11,9 @@ IMPUTERS: "Registry[Imputer]" = Registry(
     "imputer",
     {
         "native": "tabtide.impute.imputer:Imputer",
+        "zero": "tabtide.impute.simple:Zero",
+        "random": "tabtide.impute.simple:Random",
+        "mean": "tabtide.impute.simple:Mean",
+        "conditional": "tabtide.impute.conditional:Conditional",
     },
 )

@@ -1,0 +1,81 @@
+"""Fills that need only the schema: zero, the mean or mode, and random values."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tabtide.data.columns import Category, Column, Date
+from tabtide.data.rows import Rows
+from tabtide.data.schema import Schema
+from tabtide.impute.imputer import Imputer
+
+
+@dataclass(kw_only=True)
+class Constant(Imputer, ABC):
+    """One value for each column."""
+
+    @abstractmethod
+    def value(self, column: Column) -> float:
+        """A number, a category's code, or a date in days since 1970."""
+
+    def start(self, schema: Schema, summary: Any, seed: int) -> None:
+        self._values = np.hstack([features(c, np.array([self.value(c)])) for c in schema.columns])
+
+    def fill(self, rows: Rows) -> Rows:
+        return rows.filled(self._values)
+
+
+@dataclass(kw_only=True)
+class Zero(Constant):
+    """Zero in the column's own units, and the first category in sorted order."""
+
+    def value(self, column: Column) -> float:
+        if not isinstance(column, Category):
+            return 0
+        # Code 0 is the commonest level here, so it would be the mode and not an encoder's zero.
+        order = [(level is None, isinstance(level, str), level) for level in column.levels]
+        return order.index(min(order))
+
+
+@dataclass(kw_only=True)
+class Mean(Constant):
+    """The source's mean, and its commonest category."""
+
+    def value(self, column: Column) -> float:
+        return 0 if isinstance(column, Category) else column.mean
+
+
+@dataclass(kw_only=True)
+class Random(Imputer):
+    """A uniform draw from the source's range or categories, for each cell."""
+
+    def start(self, schema: Schema, summary: Any, seed: int) -> None:
+        self._salts = np.random.default_rng(seed).integers(2**63, size=len(schema.columns))
+
+    def fill(self, rows: Rows) -> Rows:
+        if rows.absent is None:
+            return rows
+        # A row's own cells seed its draws, so batches, shards and restarts change none of them.
+        cells = pd.util.hash_array(np.nan_to_num(rows.cells, nan=np.inf).ravel())
+        weights = 2 * np.arange(rows.cells.shape[1], dtype=np.uint64) + 1
+        keys = cells.reshape(rows.cells.shape) @ weights
+        values = np.full_like(rows.cells, np.nan)
+        for i in np.flatnonzero(rows.absent.any(axis=0)):
+            column = rows.schema.columns[i]
+            draws = (pd.util.hash_array(keys ^ np.uint64(self._salts[i])) >> 11) / 2**53
+            if isinstance(column, Category):
+                draws = np.floor(draws * len(column.levels))
+            else:
+                draws = column.low + draws * (column.high - column.low)
+            values[:, rows.schema.owners == i] = features(column, draws)
+        return rows.filled(values)
+
+
+def features(column: Column, values: np.ndarray) -> np.ndarray:
+    """All of a column's features, for numbers, codes or days."""
+    if isinstance(column, Date):
+        return np.column_stack(column.encode(pd.Series(column.decode(values))))
+    return np.column_stack([values, np.isnan(values)][: len(column.features)])
