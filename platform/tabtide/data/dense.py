@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tabtide.data.columns import Column, Date
+from tabtide.data.columns import Column
 
 MAX_SLOTS = 32
 """One-hot slots of a category. The rarest levels of a larger one share the last."""
@@ -14,7 +14,8 @@ MAX_DEVIATIONS = 10.0
 class DenseLayout:
     """Three blocks: standardised numbers, a flag for each unknown number, one-hot categories.
 
-    An unknown number is zero, and an unknown category has no slot set.
+    An unknown number is zero, and an unknown category has no slot set. Numbers are held to the
+    source's range, since beyond it a network would carry on a trend that it never saw.
     """
 
     def __init__(self, columns: Sequence[Column]) -> None:
@@ -27,14 +28,12 @@ class DenseLayout:
         self.flags = slice(count, 2 * count)
         self.offsets = 2 * count + np.cumsum(self.slots) - self.slots
         self.width = 2 * count + int(self.slots.sum())
-        self._mean = np.array([features[i].mean for i in self.numbers])
-        self._scale = np.array([features[i].scale for i in self.numbers])
-        self._low = self._mean - MAX_DEVIATIONS * self._scale
-        self._high = self._mean + MAX_DEVIATIONS * self._scale
-        # Every date after deployment is new, and a trend must not be carried on for ever.
-        for i, column in enumerate(c for c in columns if not c.features[0].levels):
-            if isinstance(column, Date):
-                self._low[i], self._high[i] = column.low, column.high
+        self.origins = np.r_[self.numbers, self.numbers, self.categories.repeat(self.slots)]
+        """For each position in a dense row, the feature that it comes from."""
+        summaries = [(c.mean, c.scale, c.low, c.high) for c in columns if c.kind != "category"]
+        self._mean, self._scale, low, high = np.reshape(summaries, (-1, 4)).T
+        self._low = np.maximum(low, self._mean - MAX_DEVIATIONS * self._scale)
+        self._high = np.minimum(high, self._mean + MAX_DEVIATIONS * self._scale)
 
     def __call__(self, cells: np.ndarray) -> np.ndarray:
         dense = np.zeros((len(cells), self.width), dtype=np.float32)

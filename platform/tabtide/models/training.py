@@ -23,6 +23,8 @@ from tabtide.registry import Count, NonNegative, Positive
 Loss = Callable[[Any, Rows, Tensor], Tensor]
 """From a network, rows and their labels to each row's loss."""
 
+MIN_PROGRESS = 1e-3
+"""A smaller relative fall in the validation loss does not renew the patience."""
 MIN_EPOCH_STEPS = 16
 MAX_EPOCH_STEPS = 128
 MAX_VALIDATION_ROWS = 16_384
@@ -152,8 +154,8 @@ class Trainer:
         return total.item() / len(rows)
 
     def _keep_if_best(self, loss: float) -> None:
-        self.stale = 0 if loss < self.best_loss else self.stale + 1
-        if not self.stale:
+        self.stale = 0 if loss < self.best_loss * (1 - MIN_PROGRESS) else self.stale + 1
+        if loss < self.best_loss:
             self.best_loss, self.best = loss, copy.deepcopy(self.average.state_dict())
 
     def _state(self) -> dict[str, Any]:
