@@ -22,6 +22,7 @@ from tabtide.registry import Count, NonNegative, Positive, Share
 
 REACHED = 1e-4
 """A row that gets less label mass than this from propagation keeps its own pseudo-label."""
+ALIKE = 1e-6
 TINY = 1e-12
 
 
@@ -75,7 +76,8 @@ class OT3A(Method):
 
     def step(self, rows: Rows) -> Output:
         p, geometry = self._probabilities(rows), self._geometry(rows)
-        relative = self.pseudo_labels == "relative" and len(rows) > 1
+        # Rows that all score alike, or a single row, have no rank within the batch.
+        relative = self.pseudo_labels == "relative" and np.ptp(p, axis=0).max() > ALIKE
         scores = normalise(p / (p.mean(axis=0) + TINY)) if relative else p
         labels = scores.argmax(axis=1)
         one_hot = torch.from_numpy(labels == np.arange(p.shape[1])[:, None]).float()
