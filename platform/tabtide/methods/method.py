@@ -13,7 +13,7 @@ from tabtide.models.neural import Neural
 from tabtide.models.output import Output
 
 Objective = Literal["macro_f1", "balanced_accuracy", "accuracy"]
-Need = Literal["classes", "network", "summary"]
+Need = Literal["classes", "network", "training", "summary"]
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,8 @@ class Method(ABC):
             return "it needs classes, and the task is a regression"
         if "network" in cls.needs and not isinstance(model.backbone, Neural):
             return "it takes gradient steps, and the backbone is not a torch network"
+        if "training" in cls.needs and not model.backbone.trainable:
+            return "it trains a source model of its own, and this one was trained elsewhere"
         return None
 
     def start(self, context: Context) -> None:

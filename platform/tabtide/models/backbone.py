@@ -20,8 +20,12 @@ class Backbone(ABC):
 
     distributed: ClassVar[bool] = False
     """Whether `fit` can share its work within a team of several workers."""
+    trainable: ClassVar[bool] = True
+    """Whether `fit` can train another like it. A wrapped model cannot."""
     reads_frame: ClassVar[bool] = False
     """Whether `outputs` needs `rows.frame`."""
+    probe_rows: ClassVar[int] = 16_384
+    """Predictions that training may spend on measuring what absent columns cost."""
 
     @abstractmethod
     def fit(self, source: Source, seed: int, team: Team) -> None:
