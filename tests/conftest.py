@@ -20,3 +20,12 @@ def model():
     import tabtide
 
     return tabtide.train(make_table(2000), "y", "mlp", width=32, epochs=10)
+
+
+@pytest.fixture(scope="module")
+def private_ray():
+    """One embedded Ray with two CPUs, which every `connect` in the module's tests then reuses."""
+    from tabtide.cluster.connection import connect
+
+    with connect(num_cpus=2):
+        yield

@@ -1,6 +1,7 @@
 """An adapter: a model, a method, and the state that the method has reached on a stream."""
 
 import math
+from collections.abc import Collection, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self, get_args
@@ -11,7 +12,7 @@ import torch
 from tabtide import storage, trees
 from tabtide.data.reading import as_frame
 from tabtide.data.rows import Rows
-from tabtide.errors import UnsupportedError, unknown
+from tabtide.errors import TabtideError, UnsupportedError, unknown
 from tabtide.impute import IMPUTERS
 from tabtide.methods import METHODS
 from tabtide.methods.method import Context, Objective
@@ -33,12 +34,15 @@ class Adapter:
         objective: Objective = "macro_f1",
         imputer: Choice = "native",
         seed: int = 0,
+        rename: Mapping[str, str] | None = None,
+        absent: Collection[str] = (),
     ) -> None:
         if objective not in get_args(Objective):
             raise unknown("objective", objective, get_args(Objective))
         self.model, self.objective, self.seed = model, objective, seed
         self.method = METHODS.create(method)
         self.name = METHODS.name(self.method)
+        self.intake = model.intake(rename, absent)
         self.imputer = model.imputer(imputer, seed)
         self.rows_seen = 0
         summary = model.summaries.get(f"method/{self.name}")
@@ -54,10 +58,29 @@ class Adapter:
     def __repr__(self) -> str:
         return f"Adapter({self.name} on {self.model!r}, {self.rows_seen:,} rows seen)"
 
-    def step(self, batch: Any) -> pd.DataFrame:
-        """Predict a batch and learn from it: `prediction` and `p_<class>`, on its index."""
-        frame = as_frame(batch)
-        return self.advance(self.model.encode(frame)).frame(self.model.target, frame.index)
+    def step(self, batch: Any, batch_size: int | None = None) -> pd.DataFrame:
+        """Predict a batch and learn from it: `prediction` and `p_<class>`, on its index.
+
+        With `batch_size`, the table is taken as a stream of batches of that many rows.
+        """
+        if batch_size is not None and batch_size < 1:
+            raise TabtideError(f"batch_size must be at least 1, not {batch_size}.")
+        frame = self.intake.table(as_frame(batch))
+        rows = self.model.encode(frame)
+        attrs = self.intake.review(frame, rows)
+        outputs = [self.advance(part) for part in rows.batches(batch_size or len(rows))]
+        result = Output.join(outputs).frame(self.model.target, frame.index)
+        result.attrs = attrs
+        return result
+
+    def declare(
+        self, *, rename: Mapping[str, str] | None = None, absent: Collection[str] | None = None
+    ) -> None:
+        """Replace `rename` or `absent` in mid-stream, keeping all that has been learnt."""
+        self.intake = self.model.intake(
+            self.intake.rename if rename is None else rename,
+            self.intake.absent if absent is None else absent,
+        )
 
     def advance(self, rows: Rows) -> Output:
         """`step`, for rows that are already encoded."""
@@ -71,7 +94,8 @@ class Adapter:
 
     def insights(self) -> dict[str, Any]:
         """What the method has seen of the target so far."""
-        return self.method.insights()
+        filling = self.imputer.insights()
+        return self.method.insights() | ({"imputer": filling} if filling else {})
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -81,6 +105,8 @@ class Adapter:
             "objective": self.objective,
             "imputer": IMPUTERS.describe(self.imputer),
             "seed": self.seed,
+            "rename": self.intake.rename,
+            "absent": self.intake.absent,
         }
 
     def snapshot(self) -> bytes:

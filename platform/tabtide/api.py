@@ -79,6 +79,8 @@ def adapt(
     objective: Objective = "macro_f1",
     *,
     imputer: Choice = "native",
+    rename: Mapping[str, str] | None = None,
+    absent: Collection[str] = (),
     seed: int = 0,
     **settings: Any,
 ) -> Adapter:
@@ -89,10 +91,12 @@ def adapt(
         method: A name from `tabtide list`.
         objective: What `auto` chooses its predictions for.
         imputer: How absent columns are filled.
+        rename: For each header that has changed, the model's column that it holds.
+        absent: Columns to do without, whatever else the batches have.
         seed: Fixes whatever the method or the imputer draws at random.
         **settings: The method's settings.
     """
-    return Adapter(model, {"name": method, **settings}, objective, imputer, seed)
+    return Adapter(model, {"name": method, **settings}, objective, imputer, seed, rename, absent)
 
 
 def load(path: str | PathLike[str]) -> Any:

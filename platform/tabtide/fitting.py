@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from tabtide.data.source import Source
-from tabtide.impute import IMPUTERS
+from tabtide.impute import IMPUTERS, cost
 from tabtide.methods import METHODS
 from tabtide.models import BACKBONES
 from tabtide.models.model import Model
@@ -38,9 +38,10 @@ def summary_keys(methods: Iterable[str], imputers: Iterable[str]) -> list[str]:
 
 
 def usual_summaries(also: Iterable[str] = ()) -> list[str]:
-    """The summaries of every imputer and every cheap method, and of the methods in `also`."""
+    """The summaries of absent columns, of every cheap method, and of the methods in `also`."""
     also = [name for name in also if METHODS[name]]
-    return summary_keys([m for m in METHODS if m in also or not METHODS[m].costly], IMPUTERS)
+    methods = [name for name in METHODS if name in also or not METHODS[name].costly]
+    return [cost.KEY, *summary_keys(methods, IMPUTERS)]
 
 
 def prepare(model: Model, source: Source, keys: Iterable[str], seed: int) -> None:
@@ -49,7 +50,10 @@ def prepare(model: Model, source: Source, keys: Iterable[str], seed: int) -> Non
         if key in model.summaries:
             continue
         kind, name = key.split("/", 1)
-        if kind == "imputer":
+        if key == cost.KEY:
+            budget = model.backbone.probe_rows
+            model.summaries[key] = cost.prepare(model.scores, source, budget)
+        elif kind == "imputer":
             model.summaries[key] = IMPUTERS[name].prepare(source)
         elif METHODS[name].obstacle(model):
             model.summaries[key] = None

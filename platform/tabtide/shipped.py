@@ -9,9 +9,9 @@ _PACKAGE = Path(__file__).parent
 _HOME = _PACKAGE if (_PACKAGE / "jobs").is_dir() else _PACKAGE.parents[1]
 
 
-def shipped(folder: str) -> dict[str, Path]:
-    """The specs in `jobs` or `tuners`, by name."""
-    return {path.stem: path for path in sorted((_HOME / folder).glob("*.yaml"))}
+def shipped(folder: str, pattern: str = "*.yaml") -> dict[str, Path]:
+    """The specs in `jobs` or `tuners`, or other shipped files, by name."""
+    return {path.stem: path for path in sorted((_HOME / folder).glob(pattern))}
 
 
 def find(folder: str, name: str) -> Path:

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from tabtide.cli import deploy, experiments, listing
+from tabtide.cli import evaluate, experiments, listing, predict, prompt, train
 from tabtide.cli.console import fail
 from tabtide.errors import TabtideError
 
@@ -14,11 +14,12 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-app.command()(deploy.train)
-app.command()(deploy.predict)
-app.command()(deploy.evaluate)
+app.command()(train.train)
+app.command()(predict.predict)
+app.command()(evaluate.evaluate)
 app.command()(experiments.run)
 app.command()(experiments.report)
+app.command()(prompt.prompt)
 app.command("list")(listing.list_names)
 
 

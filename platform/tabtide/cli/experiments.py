@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
     from tabtide.experiments.runner import Connect
 
+MAX_TABLES = 6
+
 Overrides = Annotated[
     list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Overrides a key of the spec.")
 ]
@@ -44,7 +46,7 @@ def run(
     spec = Spec.parse(read_spec("jobs", job, overrides))
     with progress() as bars:
         results = run_spec(spec, out, data, _connection(local, address), bars)
-    _show_results(spec.title, results)
+    _show_results(results)
     report(out)
 
 
@@ -67,7 +69,16 @@ def _connection(local: bool, address: str | None) -> "Connect":
     return partial(ray_executor, address=address)
 
 
-def _show_results(title: str, results: "pd.DataFrame") -> None:
+def _show_results(results: "pd.DataFrame") -> None:
+    from tabtide.report.scores import summary_tables, task_tables
+
     for reason in results["skipped"].dropna().unique():
         say(f"Skipped: {reason}")
-    show(title, list(results.columns[:10]), results.iloc[:, :10].to_numpy().tolist())
+    scored = results[results["skipped"].isna()]
+    tables = summary_tables(scored)
+    if len(tables) == 1 and scored["task"].nunique() > 1:
+        tables = [*task_tables(scored, ["balanced_accuracy", "nrmse"]), *tables]
+    for table in tables[:MAX_TABLES]:
+        show(table.title, table.header, table.rows)
+    if len(tables) > MAX_TABLES:
+        say(f"The report has {len(tables) - MAX_TABLES} more tables like these.")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from tabtide.data.decrement import Removal
 from tabtide.data.source import Labelled, with_labels
 from tabtide.data.streams import stream_order
 from tabtide.data.tasks import Task
@@ -30,15 +31,19 @@ class Evaluator:
         self.run, self.target, self.rows = run, model.target, encoded.rows
         self.order = stream_order(run.stream, encoded.labels, _domains(task, run.split), run.seed)
         self.labels = encoded.labels[self.order]
-        names = model.schema.names
-        count = min(round(run.decrement * len(names)), len(names) - 1)
-        self.removed = np.random.default_rng(run.seed).permutation(names)[:count].tolist()
+        removal = Removal(**run.removal)
+        self.removed = removal.choose(model.schema.names, run.decrement, run.seed)
+        self.whole = int(removal.after * len(self.order))
+        """How many rows arrive before the columns go."""
 
     def shards(self, start: Checkpoint, size: int) -> Iterator[Shard]:
         """The rest of the stream. A shard is whole batches, so its size changes no result."""
         size = math.ceil(size / self.run.batch_size) * self.run.batch_size
         for number, first in enumerate(range(start.position, len(self.order), size), start.number):
-            rows = self.rows[self.order[first : first + size]].without(self.removed)
+            rows = self.rows[self.order[first : first + size]]
+            if self.removed:
+                late = first + np.arange(len(rows)) >= self.whole
+                rows = rows.masked(late[:, None] & np.isin(rows.schema.names, self.removed))
             yield Shard(number, rows, first + size >= len(self.order))
 
     def scores(self, output: Output) -> dict[str, float]:

@@ -1,13 +1,15 @@
 """From a spec to its runs."""
 
-import dataclasses
 import itertools
 import math
 from dataclasses import dataclass, field
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
 from tabtide.adapter import Adapter
+from tabtide.data.decrement import Decrement
+from tabtide.data.source import Source
 from tabtide.data.streams import Stream
 from tabtide.data.tasks import Task
 from tabtide.errors import TabtideError
@@ -38,6 +40,8 @@ class Run:
     split: Split
     labels: dict[str, str] = field(default_factory=dict)
     """What the spec calls the backbone, the method or the imputer."""
+    removal: dict[str, Any] = field(default_factory=dict)
+    """The fields of a `Removal`, where the columns are not simply a random share."""
 
     @property
     def model_key(self) -> str:
@@ -47,7 +51,8 @@ class Run:
     @property
     def key(self) -> str:
         """Names the run by all that its result depends on."""
-        return digest(VERSION, vars(dataclasses.replace(self, task="", labels={})))
+        fields = vars(self) | {"task": "", "labels": {}}
+        return digest(VERSION, {k: v for k, v in fields.items() if v or k != "removal"})
 
     def adapter(self, model: Model) -> Adapter:
         """A new adapter with this run's settings."""
@@ -56,7 +61,8 @@ class Run:
 
 def check_size(spec: Spec) -> None:
     """Refuse a grid that is too large to be meant."""
-    count = len(spec.tasks) * math.prod(map(len, _axes(spec)))
+    removals = sum(max(len(entry.share), 1) * entry.draws for entry in _decrements(spec))
+    count = len(spec.tasks) * removals * math.prod(map(len, _axes(spec)))
     if count > MAX_RUNS:
         raise TabtideError(f"The spec has {count:,} runs; the limit is {MAX_RUNS:,}.")
 
@@ -66,7 +72,11 @@ def plan(spec: Spec, task: Task) -> list[Run]:
     if spec.split not in task.splits:
         raise TabtideError(f"The task {task.name!r} has no {spec.split} rows.")
     runs = {}
-    for backbone, seed, stream, decrement, imputer, method in itertools.product(*_axes(spec)):
+    source = cache(lambda: task_source(task))
+    removals = [pair for entry in _decrements(spec) for pair in entry.removals(source)]
+    *outer, imputers, methods = _axes(spec)
+    grid = itertools.product(*outer, removals, imputers, methods)
+    for backbone, seed, stream, (decrement, removal), imputer, method in grid:
         entries = {"backbone": backbone, "method": method, "imputer": imputer}
         run = Run(
             task=task.name,
@@ -81,13 +91,23 @@ def plan(spec: Spec, task: Task) -> list[Run]:
             objective=method.get("objective", spec.objective),
             split=spec.split,
             labels={kind: entry["label"] for kind, entry in entries.items() if "label" in entry},
+            removal=removal.changes(),
         )
         runs[run.key] = run
     return list(runs.values())
 
 
+def task_source(task: Task) -> Source:
+    """A task's training and validation rows, encoded."""
+    return Source.fit(task.splits["train"], task.splits["validation"], task.target, **task.options)
+
+
+def _decrements(spec: Spec) -> list[Decrement]:
+    return [d if isinstance(d, Decrement) else Decrement(share=[d]) for d in spec.decrements]
+
+
 def _axes(spec: Spec) -> list[list[Any]]:
-    return [spec.backbones, spec.seeds, spec.streams, spec.decrements, spec.imputers, spec.methods]
+    return [spec.backbones, spec.seeds, spec.streams, spec.imputers, spec.methods]
 
 
 def _without(entry: dict[str, Any], keys: Any) -> dict[str, Any]:

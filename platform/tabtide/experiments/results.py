@@ -1,5 +1,6 @@
 """The table of results: one row per run."""
 
+import json
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from tabtide import storage
+from tabtide.data.decrement import Removal
 from tabtide.experiments.feed import RESULT
 from tabtide.experiments.metrics import METRICS
 from tabtide.experiments.plan import Run
@@ -34,7 +36,7 @@ def collect(out: Path, runs: list[Run]) -> pd.DataFrame:
     """Gather finished runs, with a column for each setting that varies between them."""
     varying = {kind: _varying([_settings(run, kind) for run in runs]) for kind in KINDS}
     shared = [key for key in ("objective", "batch_size") if len({vars(r)[key] for r in runs}) > 1]
-    taken = {*COLUMNS, *shared}
+    taken = {*COLUMNS, *shared, "removal", "draw", "after", "absent"}
     columns = {}
     for kind in ("method", "backbone", "imputer"):
         keys = {key for keys in varying[kind].values() for key in keys}
@@ -42,7 +44,7 @@ def collect(out: Path, runs: list[Run]) -> pd.DataFrame:
         taken |= keys
     columns["method"] |= {key: key for key in shared}
 
-    rows = []
+    rows, protocol = [], any(run.removal for run in runs)
     for run in runs:
         result = read_result(out, run.key)
         row = {key: vars(run)[key] for key in ("task", "stream", "decrement", "seed", *shared)}
@@ -53,6 +55,10 @@ def collect(out: Path, runs: list[Run]) -> pd.DataFrame:
             spelt = ", ".join(f"{key}={value}" for key, value in differing.items())
             row |= {kind: name} | {columns[kind][key]: value for key, value in differing.items()}
             row[LABELS[kind]] = run.labels.get(kind, f"{name} ({spelt})" if spelt else name)
+        if protocol:
+            pick, draw, _, after = Removal(**run.removal)
+            absent = json.dumps(sorted(result.get("absent", [])), ensure_ascii=False)
+            row |= {"removal": pick, "draw": draw, "after": after, "absent": absent}
         rows.append(row | result.get("scores", {}) | {"skipped": result.get("skipped")})
     table = pd.DataFrame(rows).assign(run=[run.key for run in runs])
     ordered = [*COLUMNS, *(column for column in table.columns if column not in COLUMNS)]

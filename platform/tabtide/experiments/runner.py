@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -16,6 +17,7 @@ from tabtide.experiments.evaluator import Evaluator, encode_split
 from tabtide.experiments.executor import Executor, LocalExecutor
 from tabtide.experiments.feed import RESULT, Feed
 from tabtide.experiments.plan import Run, check_size, plan
+from tabtide.experiments.shift import measure_shift, shift_file
 from tabtide.experiments.spec import Spec
 from tabtide.experiments.store import ModelStore, by_model
 
@@ -65,17 +67,21 @@ def _feeds(
     for group in by_model(runs).values():
         task, model = tasks[group[0].task], store.load(group)
         encoded = encode_split(task, spec.split, model)
+        if not (shift := shift_file(out, task.digest, spec.split)).exists():
+            source = encode_split(task, "validation", model)
+            storage.write_json(shift, measure_shift(model, source, encoded))
         for run in group:
             place = results.run_folder(out, run.key)
             try:
-                run.adapter(model)
+                # An imputer settles its values once, here: workers read no file and call no one.
+                settled = replace(run, imputer=run.adapter(model).settings["imputer"])
                 evaluator = Evaluator(run, task, model, encoded)
             except UnsupportedError as reason:
                 skipped = {"format": storage.FORMAT, "run": vars(run), "skipped": str(reason)}
                 storage.write_json(place / RESULT, skipped)
                 done()
             else:
-                yield Feed(run, model, evaluator, place, spec.shard_size, done)
+                yield Feed(settled, model, evaluator, place, spec.shard_size, done)
 
 
 def _bar(progress: Progress, description: str, total: int) -> Callable[[], None]:

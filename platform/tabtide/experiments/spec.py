@@ -8,12 +8,15 @@ import yaml
 from pydantic import (
     BaseModel,
     BeforeValidator,
+    Discriminator,
     Field,
+    Tag,
     ValidationError,
     field_validator,
     model_validator,
 )
 
+from tabtide.data.decrement import Decrement, Fraction
 from tabtide.data.streams import Stream
 from tabtide.data.tasks import TableTask, task_name
 from tabtide.errors import TabtideError, unknown
@@ -26,6 +29,10 @@ from tabtide.shipped import find
 
 Split = Literal["ood_test", "ood_validation", "id_test"]
 _LISTED = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+_Decrement = Annotated[
+    Annotated[Fraction, Tag("share")] | Annotated[Decrement, Tag("entry")],
+    Discriminator(lambda given: "entry" if isinstance(given, dict | Decrement) else "share"),
+]
 
 
 class Strict(BaseModel):
@@ -66,7 +73,8 @@ class Spec(Strict):
         {"name": "native"}
     ]
     streams: Annotated[list[Stream], _LISTED, Field(min_length=1)] = ["shuffled"]
-    decrements: Annotated[list[Annotated[float, Field(ge=0, lt=1)]], _LISTED] = [0]
+    decrements: Annotated[list[_Decrement], _LISTED, Field(min_length=1)] = [0.0]
+    """The share of the columns that is absent, or an entry that says which they are."""
     seeds: Annotated[list[Annotated[int, Field(ge=0)]], _LISTED, Field(min_length=1)] = [0]
     batch_size: Count = 512
     objective: Objective = "macro_f1"
@@ -128,7 +136,7 @@ def resolve(registry: Registry[Any], entry: Any) -> dict[str, Any]:
 def read_spec(folder: str, name: str, overrides: Iterable[str] = ()) -> dict[str, Any]:
     """Read a file, or a spec shipped in `jobs` or `tuners`, and apply KEY=VALUE overrides."""
     path = find(folder, name)
-    given = _yaml(path.read_bytes(), path)
+    given = parse_yaml(path.read_bytes(), path)
     if not isinstance(given, dict):
         raise TabtideError(f"{path} is not a spec: it should map keys such as `tasks` to values.")
     for override in overrides:
@@ -141,11 +149,12 @@ def read_spec(folder: str, name: str, overrides: Iterable[str] = ()) -> dict[str
             node = node.setdefault(parent, {})
             if not isinstance(node, dict):
                 raise TabtideError(f"In {override!r}, {parent!r} has no keys: set it as a whole.")
-        node[last] = _yaml(value, repr(override))
+        node[last] = parse_yaml(value, repr(override))
     return given
 
 
-def _yaml(text: str | bytes, origin: object) -> Any:
+def parse_yaml(text: str | bytes, origin: object) -> Any:
+    """Read YAML, and name its origin if it is not valid."""
     try:
         return yaml.safe_load(text)
     except yaml.YAMLError as error:

@@ -7,17 +7,11 @@ from pathlib import Path
 from filelock import FileLock
 
 from tabtide import storage
-from tabtide.data.source import Source
 from tabtide.data.tasks import Task
 from tabtide.experiments.executor import Executor
-from tabtide.experiments.plan import Run
+from tabtide.experiments.plan import Run, task_source
 from tabtide.fitting import Fitting, prepare, summary_keys
 from tabtide.models.model import Model
-
-
-def task_source(task: Task) -> Source:
-    """A task's training and validation rows, encoded."""
-    return Source.fit(task.splits["train"], task.splits["validation"], task.target, **task.options)
 
 
 class ModelStore:

@@ -15,5 +15,6 @@ IMPUTERS: "Registry[Imputer]" = Registry(
         "random": "tabtide.impute.simple:Random",
         "mean": "tabtide.impute.simple:Mean",
         "conditional": "tabtide.impute.conditional:Conditional",
+        "llm": "tabtide.impute.llm.imputer:LLMImpute",
     },
 )

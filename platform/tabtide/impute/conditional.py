@@ -35,8 +35,7 @@ class Conditional(Imputer):
                 "Wrap it with validation rows."
             )
         self._mixture, self._schema = Mixture(**summary), schema
-        layout = schema.layout
-        self._features = np.concatenate([layout.numbers, layout.categories.repeat(layout.slots)])
+        self._features = np.delete(schema.layout.origins, schema.layout.flags)
 
     def fill(self, rows: Rows) -> Rows:
         if rows.absent is None or not rows.absent.any():

@@ -26,3 +26,7 @@ class Imputer:
     def fill(self, rows: Rows) -> Rows:
         """Give the absent columns values."""
         return rows
+
+    def insights(self) -> dict[str, Any]:
+        """What is worth reporting about the fills, as plain values."""
+        return {}

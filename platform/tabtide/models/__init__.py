@@ -12,7 +12,11 @@ DEFAULT_BACKBONE = "mlp"
 BACKBONES: "Registry[Backbone]" = Registry(
     "backbone",
     {
+        "lightgbm": "tabtide.models.lightgbm:LightGBM",
+        "xgboost": "tabtide.models.xgboost:XGBoost",
+        "catboost": "tabtide.models.catboost:CatBoost",
         "mlp": "tabtide.models.mlp:MLP",
         "tabtransformer": "tabtide.models.tabtransformer:TabTransformer",
+        "atllm": "tabtide.language.atllm:ATLLM",
     },
 )

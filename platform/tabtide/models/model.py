@@ -1,5 +1,6 @@
 """A trained model, with all that adaptation needs and no source row."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -13,8 +14,9 @@ from tabtide.data.reading import as_frame
 from tabtide.data.rows import Rows
 from tabtide.data.schema import Schema
 from tabtide.data.target import Target
-from tabtide.impute import IMPUTERS
+from tabtide.impute import IMPUTERS, cost
 from tabtide.impute.imputer import Imputer
+from tabtide.impute.intake import Intake
 from tabtide.models import BACKBONES
 from tabtide.models.backbone import Backbone
 from tabtide.models.output import Output, softmax
@@ -45,11 +47,31 @@ class Model:
         """The share of each class in the source."""
         return np.array(self.target.prior)
 
-    def predict(self, frame: Any, *, imputer: Choice = "native") -> pd.DataFrame:
-        """Predict without adapting: `prediction` and `p_<class>`, on the input's index."""
-        frame = as_frame(frame)
-        rows = self.imputer(imputer).fill(self.encode(frame))
-        return Output(self.scores(rows)).frame(self.target, frame.index)
+    def predict(
+        self,
+        frame: Any,
+        *,
+        imputer: Choice = "native",
+        rename: Mapping[str, str] | None = None,
+        absent: Collection[str] = (),
+    ) -> pd.DataFrame:
+        """Predict without adapting: `prediction` and `p_<class>`, on the input's index.
+
+        `rename` maps headers to the model's columns, and `absent` names columns that are gone.
+        The result's `attrs` say which columns were absent, and what that is expected to cost.
+        """
+        intake = self.intake(rename, absent)
+        frame = intake.table(as_frame(frame))
+        rows = self.encode(frame)
+        attrs = intake.review(frame, rows)
+        scores = self.scores(self.imputer(imputer).fill(rows))
+        result = Output(scores).frame(self.target, frame.index)
+        result.attrs = attrs
+        return result
+
+    def intake(self, rename: Mapping[str, str] | None, absent: Collection[str]) -> Intake:
+        """The check that users' tables pass through, given what they say of the columns."""
+        return Intake(self.schema, self.target, self.summaries.get(cost.KEY), rename, absent)
 
     def encode(self, frame: pd.DataFrame) -> Rows:
         """Parse a table into the rows that the backbone reads."""

@@ -2,7 +2,29 @@
 
 from pathlib import Path
 
+import yaml
+
+from tabtide.errors import TabtideError
+from tabtide.experiments.results import read_results
+from tabtide.report.page import Section, write_page
+from tabtide.report.scores import score_sections
+from tabtide.report.shift import shift_section
+from tabtide.report.streams import stream_sections
+from tabtide.report.tables import Table
+
 
 def write_report(out: Path) -> Path:
     """Write `report.html` and the exported tables from an output folder's results."""
-    return out / "report.html"
+    if not (out / "results.csv").is_file():
+        raise TabtideError(f"{out} has no results.csv: it is not the folder of a finished run.")
+    spec = yaml.safe_load((out / "spec.yaml").read_bytes())
+    results = read_results(out)
+    scored, sections = results[results["skipped"].isna()], []
+    if len(scored):
+        sections += [*score_sections(scored), *stream_sections(out, scored)]
+        sections.append(shift_section(out, scored))
+    columns = ["task", "backbone_label", "label", "skipped"]
+    if skipped := results[columns].dropna().drop_duplicates().to_numpy().tolist():
+        table = Table("Skipped", ["task", "backbone", "method", "reason"], skipped)
+        sections.append(Section("Skipped runs", "Pairs that cannot work together.", [table]))
+    return write_page(out, spec["title"], spec["description"], sections)

@@ -1,0 +1,74 @@
+"""Arguments that several commands share, and their parsing."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from tabtide.errors import TabtideError
+
+if TYPE_CHECKING:
+    from tabtide.models.model import Model
+
+Table = Annotated[Path, Argument(help="CSV, TSV, Parquet or xlsx; it may be compressed.")]
+ModelDir = Annotated[Path, Argument(help="A folder that `tabtide train` wrote.")]
+Force = Annotated[bool, Option("--force", help="Replace what is at --out.")]
+BatchSize = Annotated[int, Option(min=1, help="Rows that the method meets at a time.")]
+Objective = Annotated[
+    str | None, Option(help="macro_f1, balanced_accuracy or accuracy.", show_default="macro_f1")
+]
+Imputer = Annotated[
+    str | None,
+    Option(help="Fills absent columns: a name, or '{name: llm, ...}'.", show_default="native"),
+]
+Rename = Annotated[
+    list[str] | None,
+    Option(metavar="HEADER=COLUMN", help="This header holds that column of the model."),
+]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting; may be repeated.")
+]
+Absent = Annotated[list[str] | None, Option(metavar="COLUMNS", help="These columns are gone.")]
+
+
+def names(given: Iterable[str] | None, whole: Iterable[str] = ()) -> list[str]:
+    """Names from an option that is repeated or has commas. Those in `whole` are never split."""
+    whole = set(whole)
+    split = ([text] if text in whole else map(str.strip, text.split(",")) for text in given or ())
+    return [name for parts in split for name in parts if name]
+
+
+def pairs(given: Iterable[str] | None) -> dict[str, str]:
+    """A mapping from a repeated KEY=VALUE option."""
+    for text in given or ():
+        if "=" not in text:
+            raise TabtideError(f"{text!r} is not of the form KEY=VALUE.")
+    return dict(text.split("=", 1) for text in given or ())
+
+
+def settings(given: Iterable[str] | None) -> dict[str, Any]:
+    """Settings from a repeated KEY=VALUE option."""
+    return {key: value(text) for key, text in pairs(given).items()}
+
+
+def value(text: str) -> Any:
+    """An option's text, read as YAML."""
+    from tabtide.experiments.spec import parse_yaml
+
+    return parse_yaml(text, repr(text))
+
+
+def open_model(folder: Path) -> "Model":
+    """Load a model, and refuse an adapter, whose state would go unused."""
+    import tabtide
+
+    model = tabtide.load(folder)
+    if isinstance(model, tabtide.Adapter):
+        raise TabtideError(f"{folder} holds an adapter. Name its model, and give this as --state.")
+    return model
+
+
+def refuse_overwrite(path: Path) -> TabtideError:
+    """The error for an output that is already there."""
+    return TabtideError(f"{path} already exists. Choose another name, or add --force.")

@@ -1,0 +1,90 @@
+"""The command that predicts a user's table, and adapts to it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from tabtide.cli import options
+from tabtide.cli.console import say
+from tabtide.errors import TabtideError, listing, unknown
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from tabtide.adapter import Adapter
+
+
+def predict(
+    model_dir: options.ModelDir,
+    table: options.Table,
+    *,
+    out: Annotated[Path, Option(help="The file for the predictions: CSV, TSV, Parquet or xlsx.")],
+    method: Annotated[
+        str | None, Option(help="A name from `tabtide list`.", show_default="auto")
+    ] = None,
+    objective: options.Objective = None,
+    state: Annotated[
+        Path | None, Option(help="A folder that carries the adapter from file to file.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COLUMNS", help="Copy these columns to the output.")
+    ] = None,
+    imputer: options.Imputer = None,
+    rename: options.Rename = None,
+    absent: options.Absent = None,
+    settings: options.Settings = None,
+    batch_size: options.BatchSize = 512,
+    force: options.Force = False,
+) -> None:
+    """Predict a table in its own order, and adapt to it on the way."""
+    from tabtide.daily import Daily, turn
+    from tabtide.data.reading import read_table
+    from tabtide.data.writing import write_table
+
+    if out.exists() and out.samefile(table):
+        raise TabtideError(f"--out would replace the input {table}. Choose another name.")
+    if out.exists() and not force:
+        raise options.refuse_overwrite(out)
+    model, frame = options.open_model(model_dir), read_table(table)
+    kept = _kept(frame, keep)
+    asked: dict[str, Any] = {
+        "method": {"name": method, **options.settings(settings)} if method or settings else None,
+        "objective": objective,
+        "imputer": imputer and options.value(imputer),
+    }
+    with turn(state):
+        daily = Daily.resume(state, model, {key: value for key, value in asked.items() if value})
+        daily.adapter.declare(
+            rename=options.pairs(rename) or None,
+            absent=options.names(absent, model.schema.names) or None,
+        )
+        new = daily.admit(frame)
+        predictions = daily.adapter.step(frame, batch_size)
+        if clash := kept.columns.intersection(predictions.columns).tolist():
+            raise TabtideError(f"--keep cannot copy {listing(clash)}: the output has that column.")
+        write_table(kept.join(predictions), out)
+        if state and new:
+            daily.save(state)
+    say(f"Wrote {len(predictions):,} predictions to {out}")
+    if not new:
+        say("This table was seen before, so the state is unchanged.")
+    _tell(daily.adapter)
+
+
+def _kept(frame: "pd.DataFrame", keep: list[str] | None) -> "pd.DataFrame":
+    names = options.names(keep, frame.columns)
+    for name in names:
+        if name not in frame.columns:
+            raise unknown("column to keep:", name, frame.columns)
+    return frame[list(dict.fromkeys(names))]
+
+
+def _tell(adapter: "Adapter") -> None:
+    from tabtide.methods.method import describe_insights
+
+    mix, moved = describe_insights(adapter.insights())
+    if mix:
+        say(f"Estimated class mix: {mix}")
+    if moved:
+        say(f"Columns that moved most: {moved}")

@@ -1,0 +1,63 @@
+"""Once labels arrive: how each method would have done on a table."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+
+from tabtide.adapter import Adapter
+from tabtide.data.reading import as_frame, squeeze
+from tabtide.data.source import with_labels
+from tabtide.errors import TabtideError, UnsupportedError, listing
+from tabtide.experiments import metrics
+from tabtide.methods import METHODS
+from tabtide.models.model import Model
+from tabtide.models.output import Output
+
+
+def compare(
+    model: Model,
+    table: Any,
+    methods: Iterable[str] | None = None,
+    *,
+    batch_size: int = 512,
+    **options: Any,
+) -> pd.DataFrame:
+    """Stream a labelled table through each method, and score it beside the unadapted model.
+
+    Args:
+        model: From `train`, `wrap` or `load`.
+        table: Rows in the order in which they came, with the target. No method sees that column.
+        methods: Their names. By default, all that can adapt this model.
+        batch_size: Rows that a method meets at a time.
+        **options: `objective`, `imputer`, `rename`, `absent` or `seed`, as `adapt` takes them.
+    """
+    adapters = {}
+    for name in dict.fromkeys(["source", *(METHODS if methods is None else methods)]):
+        try:
+            adapters[name] = Adapter(model, name, **options)
+        except UnsupportedError:
+            if methods is not None or name == "source":
+                raise
+
+    frame = as_frame(table).reset_index(drop=True)
+    header = _target_header(frame, model.target.name)
+    known = with_labels(frame, header)[header]
+    labels = model.target.encode(known)
+    if model.classes and (labels == len(model.classes)).all():
+        raise TabtideError(f"{header!r} holds none of the classes {listing(model.classes)}.")
+    intake = adapters["source"].intake
+    frame = intake.table(frame.drop(columns=header))
+    intake.review(frame, rows := model.encode(frame))
+
+    scores = {}
+    for name, adapter in adapters.items():
+        whole = Output.join([adapter.advance(batch) for batch in rows.batches(batch_size)])
+        output = Output(whole.scores[known.index], whole.predictions[known.index])
+        scores[name] = {"rows": len(labels), **metrics.score(model.target, labels, output)}
+    return pd.DataFrame.from_dict(scores, orient="index").rename_axis("method")
+
+
+def _target_header(frame: pd.DataFrame, name: str) -> Any:
+    loose = (header for header in frame.columns if squeeze(str(header)) == squeeze(name))
+    return name if name in frame.columns else next(loose, name)

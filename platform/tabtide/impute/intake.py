@@ -1,0 +1,99 @@
+"""What a user says of a table's columns, and what they are told of the absent ones."""
+
+import logging
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import pandas as pd
+
+from tabtide.data.rows import Rows
+from tabtide.data.schema import Schema
+from tabtide.data.target import Target
+from tabtide.errors import TabtideError, listing, unknown
+from tabtide.impute import cost
+from tabtide.impute.lookalikes import looks_like
+
+log = logging.getLogger(__name__)
+
+
+class Intake:
+    """Applies `rename` and `absent` to tables, and reports each set of absent columns once."""
+
+    def __init__(
+        self,
+        schema: Schema,
+        target: Target,
+        summary: Any,
+        rename: Mapping[str, str] | None = None,
+        absent: Collection[str] = (),
+    ) -> None:
+        self.schema, self.target, self.summary = schema, target, summary
+        self.rename = {str(header): str(name) for header, name in (rename or {}).items()}
+        self.absent = [absent] if isinstance(absent, str) else sorted(map(str, absent))
+        for name in (*self.rename.values(), *self.absent):
+            if name not in schema.names:
+                raise unknown("column of the model:", name, schema.names)
+        if both := set(self.rename.values()) & set(self.absent):
+            raise TabtideError(f"{listing(sorted(both))} cannot be both renamed and absent.")
+        self._cleared: set[tuple[Any, ...]] = set()
+        self._costs: dict[tuple[str, ...], dict[str, float]] = {}
+
+    def table(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """The table under the model's names, without the columns that are said to be absent."""
+        if self.rename:
+            frame = frame.rename(columns=lambda header: self.rename.get(str(header), header))
+        if self.absent:
+            headers = self.schema.match(frame.columns)
+            frame = frame.drop(columns=[headers[name] for name in self.absent if name in headers])
+        return frame
+
+    def review(self, frame: pd.DataFrame, rows: Rows) -> dict[Any, Any]:
+        """Refuse a likely rename, warn of absent columns, and return the result's `attrs`."""
+        if not (absent := rows.absent_columns):
+            return {"absent": [], "expected_cost": {}}
+        if (headers := tuple(frame.columns.tolist())) not in self._cleared:
+            self._refuse_lookalikes(frame, absent)
+            self._cleared.add(headers)
+        if (key := tuple(absent)) not in self._costs:
+            mask = pd.Index(self.schema.names).isin(absent)
+            self._costs[key] = (
+                cost.expected(self.summary, self.target, mask) if self.summary else {}
+            )
+            log.warning(
+                "Absent: %s (%d of the model's %d columns). %s",
+                *(listing(absent, most=50), len(absent), len(mask), _worded(self._costs[key])),
+            )
+        return {"absent": absent, "expected_cost": dict(self._costs[key])}
+
+    def _refuse_lookalikes(self, frame: pd.DataFrame, absent: list[str]) -> None:
+        used = set(self.schema.match(frame.columns).values())
+        known = {name.strip().casefold() for name in (self.target.name, *self.schema.left_out)}
+        doubtful = [
+            c for c in self.schema.columns if c.name in absent and c.name not in self.absent
+        ]
+        pairs = [
+            (str(header), column.name)
+            for header, cells in frame.items()
+            if header not in used and str(header).strip().casefold() not in known
+            for column in doubtful
+            if looks_like(str(header), cells, column)
+        ]
+        if pairs:
+            header, name = pairs[0]
+            more = f" The same goes for {listing(pairs[1:])}." if pairs[1:] else ""
+            raise TabtideError(
+                f"The model's column {name!r} is absent, and {header!r} looks like it under "
+                f"another name. If it is, pass rename={{{header!r}: {name!r}}} (--rename "
+                f"{f'{header}={name}'!r}); if not, absent=[{name!r}] (--absent {name!r}).{more}"
+            )
+
+
+def _worded(expected: dict[str, float]) -> str:
+    if not expected:
+        return "The cost is unknown: the model has no measurement on validation rows."
+    if "rmse" in expected:
+        size = f"{expected['rmse']:.3g} more RMSE ({expected['nrmse']:.1%} of the target's range)"
+    else:
+        points = [100 * expected[metric] for metric in ("accuracy", "balanced_accuracy")]
+        size = "{:.1f} points of accuracy and {:.1f} of balanced accuracy".format(*points)
+    return f"Expected cost, with no fill or adaptation: about {size}."

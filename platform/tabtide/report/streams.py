@@ -1,0 +1,87 @@
+"""The sections that follow the methods along the stream, with the paper's Figure 3."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+import plotly.express as px
+
+from tabtide.experiments.results import read_result, run_folder
+from tabtide.methods.method import describe_insights
+from tabtide.report.page import Chart, Section
+from tabtide.report.scores import conditions
+from tabtide.report.style import colours, draw
+from tabtide.report.tables import Table
+
+MAX_POINTS = 150
+MAX_CHARTS = 8
+"""A grid with more conditions than this gets charts for the first ones; all keep their traces."""
+
+
+def stream_sections(out: Path, results: pd.DataFrame) -> list[Section]:
+    """The metric and the error of the class mix by batch, and what the methods saw."""
+    palette = colours(results["label"])
+    shown = [(name, _traces(out, runs)) for name, runs in list(conditions(results))[:MAX_CHARTS]]
+
+    def charts(column: str, axis: str, scale: int = 1) -> Iterator[Chart]:
+        for name, traces in shown:
+            if column in traces:
+                lines = traces.dropna(subset=column).assign(value=scale * traces[column])
+                figure = draw(
+                    px.line,
+                    lines,
+                    x="rows",
+                    y="value",
+                    color="label",
+                    facet_col="task",
+                    markers=lines.groupby(["task", "label"]).size().min() < 4,
+                    color_discrete_map=palette,
+                    labels={"value": axis},
+                )
+                yield Chart(f"{axis}: {name}", figure)
+
+    along = [
+        *charts("running_balanced_accuracy", "balanced accuracy", 100),
+        *charts("running_macro_f1", "macro-F1", 100),
+        *charts("nrmse", "nRMSE"),
+    ]
+    return [
+        Section(
+            "Along the stream",
+            "The score over all rows so far, averaged over seeds. nRMSE is each batch's own.",
+            along,
+            folded=True,
+        ),
+        Section(
+            "Estimate of the class mix",
+            "KL divergence of each batch's true class mix from the method's estimate; lower is "
+            "better. For a method that makes no estimate, its mean probabilities stand in.",
+            list(charts("kl", "KL divergence")),
+            folded=True,
+        ),
+        Section(
+            "What the methods saw",
+            "At the end of the stream, without labels, for the first seed.",
+            _insight_tables(out, results),
+        ),
+    ]
+
+
+def _traces(out: Path, runs: pd.DataFrame) -> pd.DataFrame:
+    """Each method's trace on each task, averaged over seeds and thinned to what a chart shows."""
+    traces = []
+    for (task, label), seeds in runs.groupby(["task", "label"], sort=False):
+        own = pd.concat(pd.read_parquet(run_folder(out, k) / "trace.parquet") for k in seeds["run"])
+        points = own["batch"] * MAX_POINTS // (own["batch"].max() + 1)
+        traces.append(own.groupby(points.to_numpy()).mean().assign(task=task, label=label))
+    return pd.concat(traces, ignore_index=True)
+
+
+def _insight_tables(out: Path, results: pd.DataFrame) -> list[Table]:
+    rows = []
+    for name, runs in list(conditions(results))[:MAX_CHARTS]:
+        for run in runs.drop_duplicates(["task", "method"]).itertuples():
+            if any(seen := describe_insights(read_result(out, str(run.run))["insights"])):
+                rows.append([str(run.task), name, str(run.label), *seen])
+    header = ["task", "run", "method", "estimated class mix", "columns that moved most"]
+    return [Table("Estimates", header, rows)] if rows else []

@@ -1,0 +1,107 @@
+"""Tables of means and standard errors, and their export as Markdown and LaTeX."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from tabtide.experiments.metrics import LOWER_IS_BETTER
+
+METRIC_NAMES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "macro_f1": "macro-F1",
+    "auroc": "AUROC",
+    "log_loss": "log loss",
+    "nrmse": "nRMSE",
+    "mae": "MAE",
+}
+_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "*": "{*}",
+    "±": r"$\pm$",
+    "α": r"$\alpha$",
+    "σ": r"$\sigma$",
+    "τ": r"$\tau$",
+}
+
+
+class Best(str):
+    """The best cell of its column, set in bold."""
+
+    best = True
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of plain text under a header."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+    @property
+    def slug(self) -> str:
+        """The name of the exported files."""
+        return re.sub(r"[\W_]+", "-", self.title.lower()).strip("-")[:200]
+
+    def markdown(self) -> str:
+        """The table in Markdown."""
+
+        def cell(text: str) -> str:
+            escaped = re.sub(r"[\\`*\[\]<>|&~$]|\b_|_\b", r"\\\g<0>", _one_line(text))
+            return f"**{escaped}**" if isinstance(text, Best) else escaped
+
+        lines = [self.header, ["---"] * len(self.header), *self.rows]
+        return "".join(f"| {' | '.join(map(cell, line))} |\n" for line in lines)
+
+    def latex(self) -> str:
+        """The table as a `tabular` with the rules of the booktabs package."""
+
+        def cell(text: str) -> str:
+            escaped = _one_line(text).translate(str.maketrans(_LATEX))
+            return f"\\textbf{{{escaped}}}" if isinstance(text, Best) else escaped
+
+        header, *rows = (" & ".join(map(cell, line)) + r" \\" for line in [self.header, *self.rows])
+        start = f"\\begin{{tabular}}{{{'l' * len(self.header)}}}"
+        lines = [start, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
+        return "\n".join(lines) + "\n"
+
+
+def in_units(values: pd.Series, metric: str) -> pd.Series:
+    """Shares in percent, and errors as they are."""
+    return values if metric in LOWER_IS_BETTER else 100 * values
+
+
+def mean_cells(results: pd.DataFrame, by: str, metric: str, signed: bool = False) -> pd.Series:
+    """For each value of `by`, the mean and its standard error over seeds, with the best marked."""
+    per_seed = in_units(results.groupby([by, "seed"], sort=False)[metric].mean(), metric)
+    stats = per_seed.groupby(level=by, sort=False).agg(["mean", "sem"]).dropna(subset="mean")
+    lower = metric in LOWER_IS_BETTER
+    digits = 3 if lower else 1
+    best = stats["mean"].min() if lower else stats["mean"].max()
+
+    def cell(mean: float, error: float) -> str:
+        text = f"{mean:{'+' if signed else ''}.{digits}f}"
+        text += "" if pd.isna(error) else f" ± {error:.{digits}f}"
+        return Best(text) if len(stats) > 1 and mean == best else text
+
+    return pd.Series(map(cell, stats["mean"], stats["sem"]), stats.index, dtype=object)
+
+
+def cell_table(title: str, corner: str, columns: dict[str, pd.Series]) -> Table:
+    """A table from columns of cells that are indexed by their rows' names."""
+    names = dict.fromkeys(name for cells in columns.values() for name in cells.index)
+    rows = [[str(name), *(cells.get(name, "") for cells in columns.values())] for name in names]
+    return Table(title, [corner, *columns], rows)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(str(text).split())
