@@ -70,13 +70,16 @@ def _connection(local: bool, address: str | None) -> "Connect":
 
 
 def _show_results(results: "pd.DataFrame") -> None:
-    from tabtide.report.scores import summary_tables, task_tables
+    from tabtide.report.decrement import decrement_summary, studies_absence
+    from tabtide.report.scores import CONDITIONS, summary_tables, task_tables
 
     for reason in results["skipped"].dropna().unique():
         say(f"Skipped: {reason}")
     scored = results[results["skipped"].isna()]
-    tables = summary_tables(scored)
-    if len(tables) == 1 and scored["task"].nunique() > 1:
+    few = scored.groupby(CONDITIONS).ngroups <= MAX_TABLES and scored["label"].nunique() > 1
+    if studies_absence(scored) and not few:
+        tables = decrement_summary(scored)
+    elif len(tables := summary_tables(scored)) == 1 and scored["task"].nunique() > 1:
         tables = [*task_tables(scored, ["balanced_accuracy", "nrmse"]), *tables]
     for table in tables[:MAX_TABLES]:
         show(table.title, table.header, table.rows)

@@ -29,6 +29,17 @@ class Removal(NamedTuple):
         """The fields that differ from their defaults."""
         return {k: v for k, v in self._asdict().items() if v != self._field_defaults[k]}
 
+    def describe(self, share: float) -> str:
+        """The removal in words that are the same for every table and seed."""
+        if not share:
+            return "all columns"
+        what = {
+            "random": f"{100 * share:g}% absent",
+            "each": "each column absent in turn",
+            "named": f"{', '.join(self.columns)} absent",
+        }.get(self.pick, f"the {self.pick} important {100 * share:g}% absent")
+        return f"{what} after {100 * self.after:g}% of the stream" if self.after else what
+
     def choose(self, names: Sequence[str], share: float, seed: int) -> list[str]:
         """The columns to remove. They depend on no model, and a larger share only adds to them."""
         if self.pick != "random":

@@ -44,7 +44,7 @@ def collect(out: Path, runs: list[Run]) -> pd.DataFrame:
         taken |= keys
     columns["method"] |= {key: key for key in shared}
 
-    rows, protocol = [], any(run.removal for run in runs)
+    rows = []
     for run in runs:
         result = read_result(out, run.key)
         row = {key: vars(run)[key] for key in ("task", "stream", "decrement", "seed", *shared)}
@@ -55,10 +55,10 @@ def collect(out: Path, runs: list[Run]) -> pd.DataFrame:
             spelt = ", ".join(f"{key}={value}" for key, value in differing.items())
             row |= {kind: name} | {columns[kind][key]: value for key, value in differing.items()}
             row[LABELS[kind]] = run.labels.get(kind, f"{name} ({spelt})" if spelt else name)
-        if protocol:
-            pick, draw, _, after = Removal(**run.removal)
-            absent = json.dumps(sorted(result.get("absent", [])), ensure_ascii=False)
-            row |= {"removal": pick, "draw": draw, "after": after, "absent": absent}
+        removal = Removal(**run.removal)
+        row |= {"removal": removal.pick, "draw": removal.draw, "after": removal.after}
+        row["decrement_label"] = removal.describe(run.decrement)
+        row["absent"] = json.dumps(sorted(result.get("absent", [])), ensure_ascii=False)
         rows.append(row | result.get("scores", {}) | {"skipped": result.get("skipped")})
     table = pd.DataFrame(rows).assign(run=[run.key for run in runs])
     ordered = [*COLUMNS, *(column for column in table.columns if column not in COLUMNS)]

@@ -6,6 +6,7 @@ import yaml
 
 from tabtide.errors import TabtideError
 from tabtide.experiments.results import read_results
+from tabtide.report.decrement import decrement_sections, studies_absence
 from tabtide.report.page import Section, write_page
 from tabtide.report.scores import score_sections
 from tabtide.report.shift import shift_section
@@ -20,7 +21,11 @@ def write_report(out: Path) -> Path:
     spec = yaml.safe_load((out / "spec.yaml").read_bytes())
     results = read_results(out)
     scored, sections = results[results["skipped"].isna()], []
-    if len(scored):
+    if studies_absence(scored):
+        sections += decrement_sections(out, scored)
+    if sections and scored["label"].nunique() == 1:  # the other sections compare methods
+        sections += stream_sections(out, scored[scored["after"] > 0])
+    elif len(scored):
         sections += [*score_sections(scored), *stream_sections(out, scored)]
         sections.append(shift_section(out, scored))
     columns = ["task", "backbone_label", "label", "skipped"]

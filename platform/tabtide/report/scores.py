@@ -10,7 +10,7 @@ from tabtide.report.page import Chart, Section
 from tabtide.report.style import colours, draw
 from tabtide.report.tables import METRIC_NAMES, Table, cell_table, in_units, mean_cells
 
-CONDITIONS = ["backbone_label", "stream", "decrement", "imputer_label"]
+CONDITIONS = ["backbone_label", "stream", "decrement_label", "imputer_label"]
 HEADLINE = ["balanced_accuracy", "macro_f1", "accuracy", "nrmse"]
 
 
@@ -18,7 +18,7 @@ def conditions(results: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     """The runs that differ only in task, method and seed, with a name for what they share."""
     for _, runs in results.groupby(CONDITIONS, sort=False):
         backbone, stream, decrement, imputer = runs[CONDITIONS].iloc[0]
-        absent = f", {decrement:.0%} absent, {imputer} fill" if decrement else ""
+        absent = f", {decrement}, {imputer} fill" if runs["decrement"].any() else ""
         yield f"{backbone}, {stream} stream{absent}", runs
 
 
@@ -28,8 +28,9 @@ def summary_tables(results: pd.DataFrame) -> list[Table]:
     for name, runs in conditions(results):
         columns = {
             METRIC_NAMES[metric]: mean_cells(_on_every_task(runs, metric), "label", metric)
-            for metric in [*HEADLINE, "auroc", "log_loss"]
-            if runs[metric].notna().any()
+            for metric in [*HEADLINE, "auroc", "log_loss", "mae"]
+            # MAE is in each task's own units.
+            if runs[metric].notna().any() and (metric != "mae" or runs["task"].nunique() == 1)
         }
         tasks = runs["task"].unique()
         scope = tasks[0] if len(tasks) == 1 else f"Mean of {len(tasks)} tasks"

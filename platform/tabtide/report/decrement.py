@@ -1,0 +1,249 @@
+"""The sections on absent columns: the decrement paper's Table 2 and Figures 1, 2, 5 and 6."""
+
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import plotly.express as px
+
+from tabtide.experiments.metrics import LOWER_IS_BETTER
+from tabtide.experiments.results import read_result
+from tabtide.report.page import Chart, Section
+from tabtide.report.style import colours, draw
+from tabtide.report.tables import METRIC_NAMES, Table, cell_table, in_units, mean_cells
+
+HEADLINE = ["accuracy", "nrmse"]
+PAPER = ["accuracy", "macro_f1", "nrmse", "mae"]
+ORDERS = {"least": "least important first", "random": "at random", "most": "most important first"}
+MAX_CHARTS = 12
+"""More contenders than this get no charts of their own. The tables have them all."""
+
+
+def studies_absence(results: pd.DataFrame) -> bool:
+    """Whether the runs differ in which columns are absent, or in how those are filled."""
+    kinds = results.groupby(["task", "seed"])[["decrement_label", "absent", "imputer_label"]]
+    return bool(results["decrement"].any() and (kinds.nunique().to_numpy() > 1).any())
+
+
+def decrement_summary(results: pd.DataFrame) -> list[Table]:
+    """For the terminal: accuracy and nRMSE, averaged over the tasks."""
+    return _summary_tables(_named(results), HEADLINE)
+
+
+def decrement_sections(out: Path, results: pd.DataFrame) -> list[Section]:
+    """Scores by degree, imputer, column and order of removal, and LLM-IMPUTE's ranges."""
+    runs = _named(results)
+    drawn = runs[runs["removal"] == "random"]
+    metrics = [*HEADLINE, "macro_f1", "balanced_accuracy"]
+    return [
+        Section(
+            "Absent columns",
+            "Means over tasks and subsets of columns, ± the standard error over seeds. Accuracy is "
+            "in percent. nRMSE is the RMSE over the range of the training targets.",
+            _summary_tables(runs, metrics),
+        ),
+        Section(
+            "By degree",
+            "The score as more columns are removed at random.",
+            [*_degree_charts(drawn), *_degree_tables(drawn, HEADLINE if _crossed(runs) else [])],
+            folded=True,
+        ),
+        Section(
+            "Imputers compared",
+            "Means over the runs with absent columns. A gain is the last imputer's score less "
+            "another's: above zero is better for accuracy and macro-F1, below for nRMSE and MAE.",
+            list(_imputer_items(runs[runs["decrement"] > 0])),
+            folded=True,
+        ),
+        Section(
+            "With and without all columns",
+            "A point is a model on a task at one degree. The diagonal means that nothing is lost.",
+            list(_loss_charts(drawn)),
+            folded=True,
+        ),
+        Section(
+            "Which columns matter",
+            "A column's importance is the share of the target's variance that it explains alone, "
+            "on training rows.",
+            [*_order_charts(runs), *_column_charts(runs)],
+            folded=True,
+        ),
+        Section(
+            "The language model's ranges",
+            "Overlap is the intersection of the proposed range and the source's over their union, "
+            "averaged over columns. Above each bar: the values that lie within the source's range.",
+            list(_overlap_items(out, runs[runs["imputer"] == "llm"])),
+        ),
+    ]
+
+
+def _named(results: pd.DataFrame) -> pd.DataFrame:
+    """Add each run's headline score, and names made of only what varies between the runs."""
+    after = results["after"].map(lambda share: f"from {share:.0%} of the stream" if share else "")
+    parts = [results["backbone_label"], results["label"], results["stream"], after]
+    model = _joined(parts, results["backbone_label"])
+    metric = results["nrmse"].notna().map({False: "accuracy", True: "nRMSE"})
+    return results.assign(
+        model=model,
+        contender=_joined([model, results["imputer_label"]], model),
+        metric=metric,
+        panel=results["task"] + ": " + metric,
+        score=results["nrmse"].fillna(100 * results["accuracy"]),
+        degree=(100 * results["decrement"]).round(2),
+    )
+
+
+def _joined(parts: list[pd.Series], default: pd.Series) -> pd.Series:
+    if not (varying := [part for part in parts if part.nunique() > 1]):
+        return default
+    names = (", ".join(filter(None, words)) for words in zip(*varying, strict=True))
+    return pd.Series(names, default.index).replace("", None).fillna(default)
+
+
+def _crossed(runs: pd.DataFrame) -> bool:
+    return runs["model"].nunique() > 1 and runs["imputer_label"].nunique() > 1
+
+
+def _summary_tables(runs: pd.DataFrame, metrics: list[str]) -> list[Table]:
+    """Models by imputers if there are several of both; else the removals get a column each."""
+    if _crossed(runs):
+        lacking = runs[runs["decrement"] > 0]
+        return _tables(lacking, metrics, "with absent columns", "model", "imputer_label")
+    if (runs["removal"] == "random").all():
+        return _degree_tables(runs, metrics)
+    return _tables(runs, metrics, "by removal", "decrement_label", "contender")
+
+
+def _degree_tables(runs: pd.DataFrame, metrics: list[str]) -> list[Table]:
+    runs = runs.sort_values("degree", kind="stable")
+    shares = runs["degree"].map("{:g}%".format)
+    return _tables(runs.assign(share=shares), metrics, "by share absent", "contender", "share")
+
+
+def _tables(runs: pd.DataFrame, metrics: list[str], what: str, rows: str, by: str) -> list[Table]:
+    tables = []
+    for metric in metrics:
+        scored = runs.dropna(subset=metric)
+        # Tasks count equally, and a cell that lacks a task would not be comparable with the rest.
+        means = scored.groupby([by, rows, "task", "seed"], sort=False)[metric].mean().reset_index()
+        tasks = means["task"].unique()
+        means = means[means.groupby([by, rows])["task"].transform("nunique") == len(tasks)]
+        groups = means.groupby(by, sort=False)
+        if columns := {str(name): mean_cells(own, rows, metric) for name, own in groups}:
+            scope = tasks[0] if len(tasks) == 1 else f"Mean of {len(tasks)} tasks"
+            tables.append(cell_table(f"{scope}: {METRIC_NAMES[metric]} {what}", "", columns))
+    return tables
+
+
+def _chart(
+    title: str, kind: Callable[..., Any], runs: pd.DataFrame, x: str, colour: str, **options: Any
+) -> Chart:
+    """Mean scores, with a panel for each task."""
+    means = runs.groupby(["panel", colour, x], sort=False)["score"].mean().reset_index()
+    options |= {"color": colour, "color_discrete_map": colours(runs[colour]), "facet_col": "panel"}
+    labels = {"degree": "% of columns absent", "score": "", "model": "", "gone": ""}
+    return Chart(title, draw(kind, means, x=x, y="score", labels=labels, **options))
+
+
+def _lines(title: str, runs: pd.DataFrame, colour: str) -> Chart:
+    runs = runs.sort_values("degree", kind="stable")
+    return _chart(title, px.line, runs, "degree", colour, markers=True)
+
+
+def _groups(runs: pd.DataFrame, by: str) -> list[tuple[Any, pd.DataFrame]]:
+    return list(runs.groupby(by, sort=False))[:MAX_CHARTS]
+
+
+def _degree_charts(runs: pd.DataFrame) -> Iterator[Chart]:
+    if runs["degree"].nunique() < 2:
+        return
+    if not _crossed(runs):
+        yield _lines("Score by degree", runs, "contender")
+        return
+    for model, own in _groups(runs, "model"):
+        yield _lines(f"Score by degree: {model}", own, "imputer_label")
+
+
+def _imputer_items(runs: pd.DataFrame) -> Iterator[Table | Chart]:
+    """Figure 1, and Table 2 against each baseline."""
+    if runs["imputer_label"].nunique() < 2:
+        return
+    yield _chart("Score by imputer", px.bar, runs, "model", "imputer_label", barmode="group")
+    *baselines, last = runs["imputer_label"].unique()
+    means = runs.groupby(["imputer_label", "task", "model"])[PAPER].mean()
+    for baseline in baselines:
+        gains = means.loc[last] - means.loc[baseline]
+        gains = gains.reindex(pd.MultiIndex.from_frame(runs[["task", "model"]].drop_duplicates()))
+        groups = [(task, own.droplevel(0)) for task, own in gains.groupby(level=0, sort=False)]
+        if len(groups) > 1:  # MAE is in each task's own units
+            groups.insert(
+                0, ("mean", gains.drop(columns="mae").groupby(level=1, sort=False).mean())
+            )
+        columns = {
+            f"{task} {METRIC_NAMES[metric]}": _signed(values.dropna(), str(metric))
+            for task, own in groups
+            for metric, values in own.dropna(axis=1, how="all").items()
+        }
+        yield cell_table(f"Gain of {last} over {baseline}", "model", columns)
+
+
+def _signed(gains: pd.Series, metric: str) -> pd.Series:
+    return in_units(gains, metric).map(
+        ("{:+.3f}" if metric in LOWER_IS_BETTER else "{:+.1f}").format
+    )
+
+
+def _loss_charts(runs: pd.DataFrame) -> Iterator[Chart]:
+    """Figure 2."""
+    keys, x, y = ["metric", "task", "model"], "with all columns", "with absent columns"
+    whole = runs[runs["degree"] == 0].groupby(keys)["score"].mean().rename(x)
+    if whole.empty:
+        return
+    for imputer, own in _groups(runs[runs["degree"] > 0], "imputer_label"):
+        points = own.groupby([*keys, "degree"], sort=False)["score"].mean().rename(y)
+        points = points.reset_index().join(whole, keys).rename(columns={"degree": "% absent"})
+        marks = {"color": "% absent", "symbol": "model", "hover_name": "task"}
+        figure = draw(px.scatter, points, x=x, y=y, facet_col="metric", **marks)
+        for column, (_, panel) in enumerate(points.groupby("metric", sort=False), 1):
+            low, high = panel[x].min(), panel[x].max()
+            line = {"x0": low, "y0": low, "x1": high, "y1": high, "line": {"dash": "dot"}}
+            figure.add_shape(type="line", row=1, col=column, **line)
+        figure.update_layout(height=460, legend={"orientation": "h", "y": -0.2})
+        yield Chart(f"Scores with and without all columns: {imputer} fill", figure)
+
+
+def _order_charts(runs: pd.DataFrame) -> Iterator[Chart]:
+    ordered = runs.assign(order=runs["removal"].map(ORDERS)).dropna(subset="order")
+    if (ordered["removal"] != "random").any():
+        for contender, own in _groups(ordered, "contender"):
+            yield _lines(f"Score by order of removal: {contender}", own, "order")
+
+
+def _column_charts(runs: pd.DataFrame) -> Iterator[Chart]:
+    chosen = runs["removal"].isin(["each", "named"])
+    if chosen.any():
+        runs = runs[chosen | (runs["decrement"] == 0)]
+        runs = runs.assign(gone=[", ".join(json.loads(g)) or "(none)" for g in runs["absent"]])
+        chart = _chart("Score without each column", px.scatter, runs, "gone", "contender")
+        chart.figure.update_xaxes(categoryorder="mean ascending", tickfont_size=10)
+        chart.figure.update_layout(height=1.4 * chart.figure.layout.height)
+        yield chart
+
+
+def _overlap_items(out: Path, runs: pd.DataFrame) -> Iterator[Table | Chart]:
+    """Figure 5."""
+    rows = []
+    for run in runs.drop_duplicates(["task", "imputer_label"]).itertuples():
+        found = read_result(out, str(run.run))["insights"]["imputer"]
+        count, outside = len(found["overlap"]), found["outside"]
+        overlap, inside = sum(found["overlap"].values()) / count, f"{count - len(outside)}/{count}"
+        rows.append((run.task, run.imputer_label, overlap, inside, ", ".join(outside)))
+    if rows:
+        frame = pd.DataFrame(rows, columns=["task", "imputer", "overlap", "inside", "outside"])
+        bars = {"color": "imputer", "text": "inside", "barmode": "group", "range_y": [0, 1.1]}
+        figure = draw(px.bar, frame, x="task", y="overlap", **bars)
+        yield Chart("Range overlap", figure.update_traces(textposition="outside"))
+        frame["overlap"] = frame["overlap"].map("{:.0%}".format)
+        yield Table("Range overlap by task", list(frame.columns), frame.to_numpy().tolist())
