@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -20,6 +21,25 @@ def model():
     import tabtide
 
     return tabtide.train(make_table(2000), "y", "mlp", width=32, epochs=10)
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """Runs a command in this process and in an empty folder, and returns what it printed."""
+    from tabtide.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, fails=False):
+        monkeypatch.setattr("sys.argv", ["tabtide", *map(str, arguments)])
+        monkeypatch.setattr(logging.getLogger("tabtide"), "handlers", [])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        printed = "".join(capsys.readouterr())
+        assert bool(stop.value.code) == fails, printed
+        return printed
+
+    return run
 
 
 @pytest.fixture(scope="module")

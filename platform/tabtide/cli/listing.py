@@ -5,13 +5,12 @@ from tabtide.cli.console import show
 
 def list_names() -> None:
     """List the methods, backbones, imputers, tasks, jobs and tuners."""
-    import yaml
-
     from tabtide.data.tasks import CATALOGUE
     from tabtide.impute import IMPUTERS
     from tabtide.methods import METHODS
     from tabtide.models import BACKBONES
     from tabtide.shipped import shipped
+    from tabtide.storage import parse_yaml
 
     header = ["name", "what it is"]
     for registry in (METHODS, BACKBONES, IMPUTERS):
@@ -19,5 +18,7 @@ def list_names() -> None:
         show(f"{registry.kind.capitalize()}s", header, rows)
     show("Tasks", header, [(name, entry.summary) for name, entry in CATALOGUE.items()])
     for folder in ("jobs", "tuners"):
-        specs = {name: yaml.safe_load(path.read_bytes()) for name, path in shipped(folder).items()}
+        specs = {
+            name: parse_yaml(path.read_bytes(), path) for name, path in shipped(folder).items()
+        }
         show(folder.capitalize(), header, [(name, s.get("title", "")) for name, s in specs.items()])

@@ -54,7 +54,7 @@ def settings(given: Iterable[str] | None) -> dict[str, Any]:
 
 def value(text: str) -> Any:
     """An option's text, read as YAML."""
-    from tabtide.experiments.spec import parse_yaml
+    from tabtide.storage import parse_yaml
 
     return parse_yaml(text, repr(text))
 

@@ -40,24 +40,26 @@ def predict(
     """Predict a table in its own order, and adapt to it on the way."""
     from tabtide.daily import Daily, turn
     from tabtide.data.reading import read_table
-    from tabtide.data.writing import write_table
+    from tabtide.data.writing import table_suffix, write_table
+    from tabtide.methods import DEFAULT_METHOD
 
-    if out.exists() and out.samefile(table):
+    table_suffix(out)
+    if out.exists() and table.exists() and out.samefile(table):
         raise TabtideError(f"--out would replace the input {table}. Choose another name.")
     if out.exists() and not force:
         raise options.refuse_overwrite(out)
     model, frame = options.open_model(model_dir), read_table(table)
     kept = _kept(frame, keep)
+    chosen = {"name": method or DEFAULT_METHOD, **options.settings(settings)}
     asked: dict[str, Any] = {
-        "method": {"name": method, **options.settings(settings)} if method or settings else None,
+        "method": chosen if method or settings else None,
         "objective": objective,
         "imputer": imputer and options.value(imputer),
     }
     with turn(state):
         daily = Daily.resume(state, model, {key: value for key, value in asked.items() if value})
         daily.adapter.declare(
-            rename=options.pairs(rename) or None,
-            absent=options.names(absent, model.schema.names) or None,
+            rename=options.pairs(rename), absent=options.names(absent, model.schema.names)
         )
         new = daily.admit(frame)
         predictions = daily.adapter.step(frame, batch_size)

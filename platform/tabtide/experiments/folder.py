@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
-import yaml
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
@@ -43,5 +42,4 @@ def write_spec(out: Path, spec: BaseModel, tasks: Iterable[Task]) -> None:
         "data": {task.name: task.digest for task in tasks},
     }
     record = spec.model_dump(mode="json", by_alias=True) | {"provenance": provenance}
-    text = yaml.safe_dump(record, sort_keys=False, allow_unicode=True)
-    storage.write_bytes(out / "spec.yaml", text.encode())
+    storage.write_yaml(out / "spec.yaml", record)

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import yaml
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -26,6 +25,7 @@ from tabtide.methods.method import Objective
 from tabtide.models import BACKBONES
 from tabtide.registry import Count, NonNegative, Registry, explain
 from tabtide.shipped import find
+from tabtide.storage import parse_yaml
 
 Split = Literal["ood_test", "ood_validation", "id_test"]
 _LISTED = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
@@ -151,11 +151,3 @@ def read_spec(folder: str, name: str, overrides: Iterable[str] = ()) -> dict[str
                 raise TabtideError(f"In {override!r}, {parent!r} has no keys: set it as a whole.")
         node[last] = parse_yaml(value, repr(override))
     return given
-
-
-def parse_yaml(text: str | bytes, origin: object) -> Any:
-    """Read YAML, and name its origin if it is not valid."""
-    try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        raise TabtideError(f"{origin} is not valid YAML: {error}") from None

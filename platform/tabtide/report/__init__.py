@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import yaml
-
 from tabtide.errors import TabtideError
 from tabtide.experiments.results import read_results
 from tabtide.report.decrement import decrement_sections, studies_absence
@@ -12,13 +10,14 @@ from tabtide.report.scores import score_sections
 from tabtide.report.shift import shift_section
 from tabtide.report.streams import stream_sections
 from tabtide.report.tables import Table
+from tabtide.storage import parse_yaml
 
 
 def write_report(out: Path) -> Path:
     """Write `report.html` and the exported tables from an output folder's results."""
     if not (out / "results.csv").is_file():
         raise TabtideError(f"{out} has no results.csv: it is not the folder of a finished run.")
-    spec = yaml.safe_load((out / "spec.yaml").read_bytes())
+    spec = parse_yaml((out / "spec.yaml").read_bytes(), out / "spec.yaml")
     results = read_results(out)
     scored, sections = results[results["skipped"].isna()], []
     if studies_absence(scored):

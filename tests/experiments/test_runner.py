@@ -1,0 +1,158 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn import metrics as reference
+from tables import make_table
+
+from tabtide import TabtideError
+from tabtide.data.tasks import load_task
+from tabtide.experiments import folder
+from tabtide.experiments.consumer import Checkpoint, Consumer, OutOfOrderError, Shard
+from tabtide.experiments.feed import Feed
+from tabtide.experiments.plan import plan
+from tabtide.experiments.runner import run_spec
+from tabtide.experiments.spec import Spec, read_spec
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    home = tmp_path_factory.mktemp("job")
+    parts = {"old": make_table(1200), "new": make_table(1000, (0.3, 0.7), seed=1)}
+    pd.concat(parts, names=["site"]).reset_index("site").to_csv(home / "t.csv", index=False)
+    split = {"column": "site", "deploy": ["new"]}
+    return {
+        "tasks": [{"table": str(home / "t.csv"), "target": "y", "split": split}],
+        "backbones": [{"name": "mlp", "width": 16, "epochs": 3}],
+        "methods": ["source", {"name": "ot3a", "lr": 1e-3}],
+        "batch_size": 100,
+        "models": home / "models",
+    }
+
+
+def predictions(out, results):
+    return [pd.read_parquet(out / "runs" / key / "predictions.parquet") for key in results["run"]]
+
+
+def written(out):
+    return {path: path.stat().st_mtime_ns for path in out.glob("runs/*/*")}
+
+
+def test_the_scores_are_those_of_scikit_learn(job, tmp_path):
+    results = run_spec(Spec.parse(job), tmp_path)
+    for run, rows in zip(results.itertuples(), predictions(tmp_path, results), strict=True):
+        y, decided = rows["label"], rows["prediction"]
+        assert run.rows == len(rows) == 900
+        assert run.accuracy == pytest.approx(reference.accuracy_score(y, decided))
+        assert run.balanced_accuracy == pytest.approx(reference.balanced_accuracy_score(y, decided))
+        assert run.macro_f1 == pytest.approx(reference.f1_score(y, decided, average="macro"))
+        assert run.auroc == pytest.approx(reference.roc_auc_score(y, rows["p_1"]))
+        assert run.log_loss == pytest.approx(reference.log_loss(y, rows["p_1"]), rel=1e-4)
+
+
+def test_results_have_a_column_for_each_setting_that_varies(job, tmp_path):
+    methods = [{"name": "ot3a", "alpha": alpha} for alpha in (0.2, 0.8)]
+    run_spec(Spec.parse(job | {"methods": methods}), tmp_path)
+    results = pd.read_csv(tmp_path / "results.csv")
+    assert results["alpha"].tolist() == [0.2, 0.8]
+    assert "sigma" not in results
+
+
+def test_a_second_run_does_only_what_is_missing(job, tmp_path):
+    first = run_spec(Spec.parse(job), tmp_path)
+    before = written(tmp_path)
+    again = Spec.parse(read_spec("jobs", str(tmp_path / "spec.yaml")))
+    pd.testing.assert_frame_equal(run_spec(again, tmp_path, connect=None), first)
+    assert len(run_spec(Spec.parse(job | {"streams": ["shuffled", "runs"]}), tmp_path)) == 4
+    assert before.items() < written(tmp_path).items()
+
+
+def test_changed_data_or_settings_reuse_nothing(job, tmp_path):
+    copy, out = tmp_path / "t.csv", tmp_path / "out"
+    table = pd.read_csv(job["tasks"][0]["table"])
+    table.to_csv(copy, index=False)
+    job = job | {"tasks": [job["tasks"][0] | {"table": str(copy)}]}
+    keys = [*run_spec(Spec.parse(job), out)["run"]]
+    keys += [*run_spec(Spec.parse(job | {"batch_size": 99}), out)["run"]]
+    table.loc[len(table) - 1, "age"] += 1
+    table.to_csv(copy, index=False)
+    keys += [*run_spec(Spec.parse(job), out)["run"]]
+    assert len(set(keys)) == 6
+
+
+def test_shards_and_interruptions_change_no_prediction(job, tmp_path, monkeypatch):
+    whole, parts = tmp_path / "whole", tmp_path / "parts"
+    expected = predictions(whole, run_spec(Spec.parse(job), whole))
+    recorded, record = [], Feed.record
+
+    def interrupt(feed, receipt):
+        record(feed, receipt)
+        recorded.append(receipt.checkpoint.number)
+        if len(recorded) == 7:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Feed, "record", interrupt)
+    spec = Spec.parse(job | {"shard_size": 130})
+    with pytest.raises(KeyboardInterrupt):
+        run_spec(spec, parts)
+    for got, wanted in zip(predictions(parts, run_spec(spec, parts)), expected, strict=True):
+        pd.testing.assert_frame_equal(got, wanted, check_exact=True)
+    assert recorded == [1, 2, 3, 4, 5] * 2
+
+
+@settings(max_examples=25, deadline=None, derandomize=True, database=None)
+@given(arrivals=st.lists(st.integers(0, 3), max_size=12))
+def test_shards_are_learnt_in_order_and_once_however_they_arrive(job, model, arrivals):
+    spec = Spec.parse(job)
+    run = plan(spec, load_task(spec.tasks[0]))[1]
+    rows = model.encode(make_table(400, seed=2))
+    shards = [Shard(i, part, False) for i, part in enumerate(rows.batches(100))]
+    orderly, jostled = (Consumer(model, run, Checkpoint()) for _ in range(2))
+    expected = [orderly.consume(shard) for shard in shards]
+    done = 0
+    for number in arrivals:
+        if number in (done - 1, done):
+            assert np.array_equal(jostled.consume(shards[number]).scores, expected[number].scores)
+            done = number + 1
+        else:
+            with pytest.raises(OutOfOrderError):
+                jostled.consume(shards[number])
+    assert jostled.adapter.rows_seen == 100 * done
+
+
+def test_an_unsupported_pair_is_a_skipped_row(job, tmp_path):
+    changes = {"backbones": ["lightgbm"], "methods": ["source", "tent"]}
+    results = run_spec(Spec.parse(job | changes), tmp_path)
+    assert results["accuracy"].notna().tolist() == [True, False]
+    assert "not a torch network" in results["skipped"][1]
+
+
+def test_a_folder_has_one_writer_and_keeps_a_users_files(job, tmp_path):
+    with folder.claim(tmp_path / "busy"), pytest.raises(TabtideError, match="Another run"):
+        run_spec(Spec.parse(job), tmp_path / "busy")
+    (tmp_path / "results.csv").write_text("mine")
+    with pytest.raises(TabtideError, match="not from tabtide"):
+        run_spec(Spec.parse(job), tmp_path)
+    assert (tmp_path / "results.csv").read_text() == "mine"
+
+
+def test_local_never_imports_ray(job, tmp_path):
+    (tmp_path / "job.yaml").write_text(yaml.safe_dump(job | {"models": str(job["models"])}))
+    command = ["-X", "importtime", "-m", "tabtide", "run", "job.yaml", "--out", "out", "--local"]
+    done = subprocess.run([sys.executable, *command], cwd=tmp_path, capture_output=True, text=True)
+    assert (tmp_path / "out/report.html").exists(), done.stderr[-2000:]
+    assert "ray" not in {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+@pytest.mark.parametrize(("task", "rows"), [("randhie", 8273), ("lead", 11_466)])
+def test_ot3a_is_ahead_of_the_source_model_on_real_shifts(task, rows, request, tmp_path):
+    data = None if task == "randhie" else request.getfixturevalue("data")
+    spec = Spec.parse(read_spec("jobs", "quickstart", [f"tasks={task}", "seeds=0"]))
+    results = run_spec(spec, tmp_path, data).set_index("method")
+    assert (results["rows"] == rows).all()
+    assert results["balanced_accuracy"]["ot3a"] > results["balanced_accuracy"]["source"] + 0.03
