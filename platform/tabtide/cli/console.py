@@ -1,5 +1,6 @@
 """What the commands print. Markup is off, so that users' names stay text."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,8 @@ from rich.text import Text
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-out = Console(markup=False, highlight=False, emoji=False)
+_WIDTH = None if sys.stdout.isatty() else 200  # in a pipe or a log, a table's row is one line
+out = Console(markup=False, highlight=False, emoji=False, width=_WIDTH)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 
@@ -29,9 +31,10 @@ def show(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) ->
     from rich.table import Column, Table
 
     columns = (Column(Text(name), overflow="fold") for name in header)
-    table = Table(*columns, title=Text(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD)
+    table = Table(*columns, box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), show_edge=False)
     for row in rows:
         table.add_row(*(Text(str(cell)) for cell in row))
+    out.print(Text(f"\n{title}", "bold"), soft_wrap=True)
     out.print(table)
 
 

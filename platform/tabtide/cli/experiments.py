@@ -54,7 +54,7 @@ def report(folder: Annotated[Path, Argument(help="An output folder of `run` or `
     """Write an output folder's report and tables again."""
     from tabtide.report import write_report
 
-    say(f"Report: {write_report(folder)}")
+    say(f"\nReport: {write_report(folder)}")
 
 
 def _connection(local: bool, address: str | None) -> "Connect":

@@ -1,6 +1,7 @@
 """Tasks by name, and users' own tables as tasks."""
 
 import os
+from importlib.metadata import entry_points
 from pathlib import Path
 
 from tabtide.data.tasks import decrement, external, shift, surveys, tableshift
@@ -37,6 +38,8 @@ _SHIFT_TASKS = (
 CATALOGUE = {load.__name__: Entry(load.__doc__ or "", load) for load in _SHIFT_TASKS} | {
     table.name: Entry(table.summary, table.load) for table in decrement.TABLES
 }
+for _plugin in entry_points(group="tabtide.tasks"):
+    CATALOGUE.setdefault(_plugin.name, Entry.of_plugin(_plugin))
 
 
 def load_task(task: str | TableTask, data: Path | None = None) -> Task:

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib.metadata import EntryPoint
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,11 @@ class Entry:
 
     summary: str
     load: Callable[[Path | None], Task]
+
+    @classmethod
+    def of_plugin(cls, plugin: EntryPoint) -> "Entry":
+        """The entry for another package's function, which is imported on first use."""
+        return cls(f"From {plugin.module}.", lambda data: plugin.load()(data))
 
 
 def shift_task(
