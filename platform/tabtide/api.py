@@ -19,6 +19,7 @@ from tabtide.models import BACKBONES, DEFAULT_BACKBONE
 from tabtide.models.model import Model
 from tabtide.models.team import Team, default_device
 from tabtide.registry import Choice
+from tabtide.wrapping import wrap as wrap
 
 
 def train(
@@ -99,10 +100,11 @@ def adapt(
     return Adapter(model, {"name": method, **settings}, objective, imputer, seed, rename, absent)
 
 
-def load(path: str | PathLike[str]) -> Any:
-    """Open a saved model or adapter."""
+def load(path: str | PathLike[str], estimator: Any = None) -> Any:
+    """Open a saved model or adapter. A wrapped one needs its `estimator` back."""
     kind, folder = storage.opening(Path(path))
     model = Model.read(folder)
+    model.backbone.attach(estimator)
     model.backbone.to(default_device())
     return Adapter.read(folder, model) if kind == "adapter" else model
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import pkgutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache, cached_property
 from importlib.metadata import entry_points
 from typing import Annotated, Any, Generic, TypeVar
@@ -25,9 +25,9 @@ Choice = str | Mapping[str, Any]
 class Registry(Generic[T]):
     """Classes by name, imported on first use. Entry points in `tabtide.<kind>s` add to them."""
 
-    def __init__(self, kind: str, builtin: dict[str, str]) -> None:
+    def __init__(self, kind: str, builtin: dict[str, str], unlisted: Collection[str] = ()) -> None:
         self.kind = kind
-        self._builtin = builtin
+        self._builtin, self._unlisted = builtin, unlisted
 
     @cached_property
     def _paths(self) -> dict[str, str]:
@@ -35,7 +35,7 @@ class Registry(Generic[T]):
         return self._builtin | {p.name: p.value for p in plugins if p.name not in self._builtin}
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._paths)
+        return (name for name in self._paths if name not in self._unlisted)
 
     def __getitem__(self, name: str) -> type[T]:
         if name not in self._paths:

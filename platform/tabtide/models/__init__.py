@@ -18,5 +18,8 @@ BACKBONES: "Registry[Backbone]" = Registry(
         "mlp": "tabtide.models.mlp:MLP",
         "tabtransformer": "tabtide.models.tabtransformer:TabTransformer",
         "atllm": "tabtide.language.atllm:ATLLM",
+        "wrapped": "tabtide.models.wrapped.estimator:Estimator",
+        "wrapped_module": "tabtide.models.wrapped.module:Module",
     },
+    unlisted=("wrapped", "wrapped_module"),
 )

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from tabtide.data.rows import Rows
 from tabtide.data.schema import Schema
 from tabtide.data.source import Source
 from tabtide.data.target import Target
+from tabtide.errors import TabtideError
 from tabtide.models.team import Team
 
 
@@ -38,6 +39,11 @@ class Backbone(ABC):
     def features(self, rows: Rows) -> np.ndarray:
         """The representation in which the backbone sees the rows."""
         return rows.dense
+
+    def attach(self, estimator: Any) -> None:
+        """After `load`, take back the user's own estimator, which only a wrapped model has."""
+        if estimator is not None:
+            raise TabtideError("This model was trained by tabtide, and takes no estimator=.")
 
     def to(self, device: str) -> None:  # noqa: B027  (most backbones stay on the CPU)
         """Move to a torch device."""

@@ -1,0 +1,1 @@
+"""Models that were fitted elsewhere: any estimator, pipeline or torch module."""

@@ -1,0 +1,69 @@
+"""How `load` knows the estimator that a model was saved with, without holding it or any row."""
+
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+from tabtide.data.columns import Category
+from tabtide.data.rows import Rows
+from tabtide.data.schema import Schema
+
+PROBES = 64
+
+
+def probes(schema: Schema) -> np.ndarray:
+    """The cells of made-up rows within the schema's ranges."""
+    rng = np.random.default_rng(0)
+    cells = np.full((PROBES, len(schema.features)), np.nan)
+    for column, start in zip(schema.columns, schema.starts, strict=True):
+        if isinstance(column, Category):
+            cells[:, start] = rng.integers(len(column.levels), size=PROBES)
+        else:
+            draws = rng.normal(column.mean, column.scale, PROBES)
+            cells[:, start] = draws.clip(column.low, column.high)
+    return cells
+
+
+def as_fills(schema: Schema, cells: np.ndarray) -> Rows:
+    """Rows whose every cell counts as a fill, and so is made valid for its column."""
+    return Rows(schema, cells, np.ones((len(cells), len(schema.columns)), dtype=bool))
+
+
+def fitted_numbers(estimator: Any) -> np.ndarray:
+    """A checksum of each array of floats within an estimator, for when no row can be made up."""
+    sums = []
+    for array in _arrays(estimator, {}):
+        values = np.nan_to_num(array.astype(float).ravel(), posinf=0, neginf=0)
+        sums.append(np.arcsinh(values) @ np.cos(np.arange(len(values))))
+    return np.array(sums)
+
+
+def _arrays(node: Any, seen: dict[int, Any]) -> Iterator[np.ndarray]:
+    if isinstance(node, torch.Tensor):
+        yield node.detach().cpu().double().numpy()
+    elif isinstance(node, np.ndarray) and node.dtype != object:
+        fields = [node[name] for name in node.dtype.names] if node.dtype.names else [node]
+        yield from (field for field in fields if field.dtype.kind == "f")
+    elif id(node) not in seen and not isinstance(node, type | ModuleType):
+        seen[id(node)] = node
+        for part in _parts(node):
+            yield from _arrays(part, seen)
+
+
+def _parts(node: Any) -> list[Any]:
+    if isinstance(node, list | tuple | np.ndarray):
+        return list(node)
+    if isinstance(node, dict):
+        return [node[key] for key in sorted(node, key=str)]
+    if isinstance(node, torch.nn.Module):
+        return [node.state_dict()]
+    if not hasattr(node, "fit") and not hasattr(node, "predict"):
+        return []
+    # Compiled trees show no arrays, but each library gives their importances.
+    try:
+        return [np.asarray(node.feature_importances_, dtype=float)]
+    except AttributeError:
+        return [getattr(node, "__dict__", {})]
