@@ -5,9 +5,9 @@ import pkgutil
 from collections.abc import Collection, Iterator, Mapping
 from functools import cache, cached_property
 from importlib.metadata import entry_points
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, Self, TypeVar
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError, model_validator
 
 from tabtide.errors import TabtideError, unknown
 
@@ -66,6 +66,26 @@ class Registry(Generic[T]):
     def describe(self, component: Any) -> dict[str, Any]:
         """The name and every setting: what `create` needs to build the component again."""
         return {"name": self.name(component), **dataclasses.asdict(component)}
+
+
+class Strict(BaseModel):
+    """A part of a spec. A key that it doesn't have is refused, with the nearest that it has."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise unknown("key", key, cls.model_fields)
+        return given
+
+    @classmethod
+    def parse(cls, given: dict[str, Any], where: str = "the spec") -> Self:
+        """Check what a user wrote."""
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            raise TabtideError(f"In {where}: {explain(error)}") from None
 
 
 def explain(error: ValidationError) -> str:

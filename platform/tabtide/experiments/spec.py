@@ -2,28 +2,25 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
     Discriminator,
     Field,
     Tag,
-    ValidationError,
     field_validator,
-    model_validator,
 )
 
 from tabtide.data.decrement import Decrement, Fraction
 from tabtide.data.streams import Stream
 from tabtide.data.tasks import TableTask, task_name
-from tabtide.errors import TabtideError, unknown
+from tabtide.errors import TabtideError
 from tabtide.impute import IMPUTERS
 from tabtide.methods import METHODS
 from tabtide.methods.method import Objective
 from tabtide.models import BACKBONES
-from tabtide.registry import Count, NonNegative, Registry, explain
+from tabtide.registry import Count, NonNegative, Registry, Strict
 from tabtide.shipped import find
 from tabtide.storage import parse_yaml
 
@@ -33,26 +30,6 @@ _Decrement = Annotated[
     Annotated[Fraction, Tag("share")] | Annotated[Decrement, Tag("entry")],
     Discriminator(lambda given: "entry" if isinstance(given, dict | Decrement) else "share"),
 ]
-
-
-class Strict(BaseModel):
-    """A part of a spec. A key that it doesn't have is refused, with the nearest that it has."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, dict) else ():
-            if key not in cls.model_fields:
-                raise unknown("key", key, cls.model_fields)
-        return given
-
-    @classmethod
-    def parse(cls, given: dict[str, Any]) -> Self:
-        """Check a spec's contents."""
-        try:
-            return cls.model_validate(given)
-        except ValidationError as error:
-            raise TabtideError(f"In the spec: {explain(error)}") from None
 
 
 class Spec(Strict):
