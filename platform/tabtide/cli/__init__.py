@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from tabtide.cli import evaluate, experiments, listing, predict, prompt, train
+from tabtide.cli import evaluate, experiments, listing, predict, prompt, sweep, train
 from tabtide.cli.console import fail
 from tabtide.errors import TabtideError
 
@@ -18,6 +18,7 @@ app.command()(train.train)
 app.command()(predict.predict)
 app.command()(evaluate.evaluate)
 app.command()(experiments.run)
+app.command()(sweep.sweep)
 app.command()(experiments.report)
 app.command()(prompt.prompt)
 app.command("list")(listing.list_names)

@@ -45,7 +45,7 @@ def run(
         job, overrides = "quickstart", [job, *overrides]
     spec = Spec.parse(read_spec("jobs", job, overrides))
     with progress() as bars:
-        results = run_spec(spec, out, data, _connection(local, address), bars)
+        results = run_spec(spec, out, data, connection(local, address), bars)
     _show_results(results)
     report(out)
 
@@ -57,7 +57,8 @@ def report(folder: Annotated[Path, Argument(help="An output folder of `run` or `
     say(f"\nReport: {write_report(folder)}")
 
 
-def _connection(local: bool, address: str | None) -> "Connect":
+def connection(local: bool, address: str | None) -> "Connect":
+    """How to reach the workers that the options ask for."""
     if local and address:
         raise TabtideError("Give either --local or --address, not both.")
     if local:

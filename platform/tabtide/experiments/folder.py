@@ -12,8 +12,11 @@ from tabtide import storage
 from tabtide.data.tasks import Task
 from tabtide.errors import TabtideError, listing
 
-_MARK = ".tabtide"
-_WRITTEN = ("spec.yaml", "results.csv", "report.html", "runs", "tables", "tasks", "best.yaml")
+MARK = ".tabtide"
+_WRITTEN = (
+    *("spec.yaml", "results.csv", "report.html", "runs", "tables", "tasks"),
+    *("best.yaml", "test.csv"),  # of a sweep
+)
 _PACKAGES = ("tabtide", "torch", "numpy", "pandas", "scikit-learn", "lightgbm", "ray")
 
 
@@ -22,12 +25,12 @@ def claim(out: Path) -> Iterator[None]:
     """Be the only writer of an output folder, unless that would overwrite someone's files."""
     if out.exists() and not out.is_dir():
         raise TabtideError(f"{out} is a file, and the output needs a folder.")
-    if not (out / _MARK).exists() and (theirs := [n for n in _WRITTEN if (out / n).exists()]):
+    if not (out / MARK).exists() and (theirs := [n for n in _WRITTEN if (out / n).exists()]):
         raise TabtideError(f"{out} has {listing(theirs)}, not from tabtide. Choose another folder.")
-    (out / _MARK).mkdir(parents=True, exist_ok=True)
-    storage.write_json(out / _MARK / "format.json", storage.FORMAT)
+    (out / MARK).mkdir(parents=True, exist_ok=True)
+    storage.write_json(out / MARK / "format.json", storage.FORMAT)
     try:
-        lock = FileLock(out / _MARK / "lock").acquire(blocking=False)
+        lock = FileLock(out / MARK / "lock").acquire(blocking=False)
     except Timeout:
         raise TabtideError(f"Another run is writing to {out}. Wait, or use another.") from None
     with lock:

@@ -65,10 +65,10 @@ def collect(out: Path, runs: list[Run]) -> pd.DataFrame:
     return table.reindex(columns=ordered).astype({"rows": "Int64"})
 
 
-def read_results(out: Path) -> pd.DataFrame:
-    """An output folder's `results.csv`."""
-    names = dict.fromkeys(["task", "run", "skipped", *LABELS.values()], "str")
-    return pd.read_csv(out / "results.csv", dtype=names, keep_default_na=False, na_values=[""])
+def read_results(out: Path, name: str = "results.csv") -> pd.DataFrame:
+    """An output folder's `results.csv`, or another table of runs."""
+    names = dict.fromkeys(["task", "run", "skipped", "error", *LABELS.values()], "str")
+    return pd.read_csv(out / name, dtype=names, keep_default_na=False, na_values=[""])
 
 
 def _settings(run: Run, kind: str) -> dict[str, Any]:

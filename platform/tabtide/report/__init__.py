@@ -9,6 +9,7 @@ from tabtide.report.page import Section, write_page
 from tabtide.report.scores import score_sections
 from tabtide.report.shift import shift_section
 from tabtide.report.streams import stream_sections
+from tabtide.report.sweep import Sweep
 from tabtide.report.tables import Table
 from tabtide.storage import parse_yaml
 
@@ -18,6 +19,8 @@ def write_report(out: Path) -> Path:
     if not (out / "results.csv").is_file():
         raise TabtideError(f"{out} has no results.csv: it is not the folder of a finished run.")
     spec = parse_yaml((out / "spec.yaml").read_bytes(), out / "spec.yaml")
+    if "space" in spec:
+        return write_page(out, spec["title"], spec["description"], Sweep(out).sections())
     results = read_results(out)
     scored, sections = results[results["skipped"].isna()], []
     if studies_absence(scored):

@@ -1,0 +1,39 @@
+"""The command that sweeps over settings."""
+
+from typing import Annotated
+
+from typer import Argument
+
+from tabtide.cli.console import progress, say, show
+from tabtide.cli.experiments import Address, Data, Local, Out, Overrides, connection, report
+
+
+def sweep(
+    tuner: Annotated[str, Argument(help="A YAML file, or a name from `tabtide list`.")],
+    overrides: Overrides = None,
+    *,
+    out: Out,
+    data: Data = None,
+    local: Local = False,
+    address: Address = None,
+) -> None:
+    """Try many settings of a method or of source training, and report which matter and win."""
+    from tabtide.experiments.spec import read_spec
+    from tabtide.report.sweep import Sweep
+    from tabtide.sweeps.results import BEST
+    from tabtide.sweeps.runner import perform_here, run_sweep
+    from tabtide.sweeps.tuner import Tuner
+
+    spec = Tuner.parse(read_spec("tuners", tuner, overrides or []))
+    connect, perform = connection(local, address), perform_here
+    if not local:
+        from tabtide.cluster.tune import perform_on_tune as perform
+    with progress() as bars:
+        run_sweep(spec, out, data, connect, perform, bars)
+    swept = Sweep(out)
+    for table in swept.tables():
+        show(table.title, table.header, table.rows)
+    say(swept.account())
+    if spec.rivals:
+        say(f"Winner: {out / BEST}")
+    report(out)

@@ -1,0 +1,73 @@
+"""What a sweep leaves in its folder: the trials, the test of the winner, and its spec."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from tabtide import storage
+from tabtide.data.writing import write_table
+from tabtide.experiments.results import COLUMNS, KINDS, LABELS
+from tabtide.experiments.spec import Spec
+from tabtide.sweeps.search import Search
+from tabtide.sweeps.stage import Stage
+from tabtide.sweeps.trial import Trial
+from tabtide.sweeps.tuner import Tuner
+
+TEST, BEST = "test.csv", "best.yaml"
+_OWN_COLUMNS = ("trial", "status", "split", "varied", "skipped", "error", "role")
+
+
+def write_results(out: Path, search: Search) -> pd.DataFrame:
+    """Write `results.csv` and, if there is a winner, `test.csv` and `best.yaml`."""
+    tuner, stages = search.tuner, search.journal.stages
+    trying, testing = stages[: len(search.trying)], stages[len(search.trying) :]
+    results = _table(tuner, search.trials, trying)
+    write_table(results, out / "results.csv")
+    if not search.tested:
+        # What an earlier search left here would be taken for this sweep's.
+        for name in (TEST, BEST):
+            (out / name).unlink(missing_ok=True)
+        return results
+    tables = [_table(tuner, ts, testing).assign(role=role) for role, ts in search.tested.items()]
+    write_table(pd.concat(tables), out / TEST)
+    storage.write_yaml(out / BEST, _job(tuner, search.tested["winner"][0]))
+    return results
+
+
+def column(setting: str) -> str:
+    """The column of `results.csv` that holds a setting."""
+    return f"method_{setting}" if setting in (*COLUMNS, *_OWN_COLUMNS) else setting
+
+
+def _table(tuner: Tuner, trials: list[Trial], stages: Sequence[Stage]) -> pd.DataFrame:
+    """One row for each trial on each stage."""
+    rows = []
+    for trial in trials:
+        about = {"trial": trial.number, "status": trial.status, "label": trial.label}
+        about |= {column(name): trial.settings.get(name) for name in tuner.space}
+        if tuner.search == "one_at_a_time":
+            about["varied"] = next(reversed(trial.point), None)
+        outcomes = trial.outcomes or [{"error": trial.error}] * len(stages)
+        for stage, outcome in zip(stages, outcomes, strict=True):
+            run = trial.run(stage.evaluator.run)
+            row = {key: vars(run)[key] for key in ("task", "stream", "decrement", "seed")}
+            for kind in KINDS:
+                row[kind] = vars(run)[kind]["name"]
+                row[LABELS[kind]] = run.labels.get(kind, row[kind])
+            rows.append(row | about | {"split": stage.origin} | outcome)
+    table = pd.DataFrame(rows)
+    ordered = dict.fromkeys([*COLUMNS, "trial", "status", *table.columns, "skipped", "error"])
+    return table.reindex(columns=list(ordered)).astype({"rows": "Int64"})
+
+
+def _job(tuner: Tuner, winner: Trial) -> dict[str, Any]:
+    """The spec with which `run` repeats the winner's test."""
+    keys = set(Spec.model_fields) - {"provenance"}
+    job = tuner.model_dump(mode="json", by_alias=True, include=keys, exclude_none=True)
+    return job | {
+        "description": f"The winner, trial {winner.number}: {tuner.metric}, by {tuner.select}.",
+        "methods": [winner.method],
+        "backbones": [winner.backbone] if winner.backbone else tuner.backbones,
+    }
