@@ -1,0 +1,45 @@
+"""From honest probabilities to the predictions that serve an objective best."""
+
+import numpy as np
+
+from tabtide.methods.auto.mix import PRIOR_ROWS
+from tabtide.methods.method import Objective
+
+ROUNDS = 6
+
+
+def rule(objective: Objective, p: np.ndarray, mix: np.ndarray) -> np.ndarray:
+    """A gain and a cost for each class, given a sample of the stream and its class mix."""
+    if objective == "macro_f1":
+        return _best_f1(p, mix)
+    gains = 1 / mix if objective == "balanced_accuracy" else np.ones_like(mix)
+    return np.stack([gains, np.zeros_like(mix)])
+
+
+def decide(p: np.ndarray, rule: np.ndarray) -> np.ndarray:
+    """For each row, the class with the largest expected gain less its cost."""
+    gains, costs = rule[:, :, None].astype(p.dtype)
+    worth = p * gains - costs
+    # NumPy finds the largest of a short axis slowly.
+    return (worth[1] > worth[0]).astype(np.intp) if len(p) == 2 else worth.argmax(axis=0)
+
+
+def _best_f1(p: np.ndarray, mix: np.ndarray) -> np.ndarray:
+    """Frank-Wolfe on the expected confusion counts.
+
+    Predicting class k for one more row adds (2 p - F) / (true + predicted) to its score F.
+    """
+    classes, rows = p.shape
+    true = mix * (rows + PRIOR_ROWS)
+    hits, predicted = true / 2, true
+    for turn in range(ROUNDS + 1):
+        sizes = true + predicted
+        slopes = np.stack([1 / sizes, hits / sizes**2])
+        if turn < ROUNDS:
+            chosen = decide(p, slopes)
+            right = np.bincount(chosen, p[chosen, np.arange(rows)], classes)
+            pace = 2 / (turn + 3)
+            hits = hits + pace * (right + PRIOR_ROWS * mix / 2 - hits)
+            made = np.bincount(chosen, minlength=classes) + PRIOR_ROWS * mix
+            predicted = predicted + pace * (made - predicted)
+    return slopes
