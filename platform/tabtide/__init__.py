@@ -6,9 +6,19 @@ from typing import TYPE_CHECKING, Any
 from tabtide.errors import TabtideError, UnsupportedError
 
 if TYPE_CHECKING:
-    from tabtide.api import Adapter, Model, adapt, load, train, wrap
+    from tabtide.api import Adapter, Model, adapt, load, read_table, train, wrap
 
-__all__ = ["Adapter", "Model", "TabtideError", "UnsupportedError", "adapt", "load", "train", "wrap"]
+__all__ = [
+    "Adapter",
+    "Model",
+    "TabtideError",
+    "UnsupportedError",
+    "adapt",
+    "load",
+    "read_table",
+    "train",
+    "wrap",
+]
 
 
 def __getattr__(name: str) -> Any:

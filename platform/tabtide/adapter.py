@@ -10,7 +10,6 @@ import pandas as pd
 import torch
 
 from tabtide import storage, trees
-from tabtide.data.reading import as_frame
 from tabtide.data.rows import Rows
 from tabtide.errors import TabtideError, UnsupportedError, unknown
 from tabtide.impute import IMPUTERS
@@ -65,7 +64,7 @@ class Adapter:
         """
         if batch_size is not None and batch_size < 1:
             raise TabtideError(f"batch_size must be at least 1, not {batch_size}.")
-        frame = self.intake.table(as_frame(batch))
+        frame = self.intake.table(self.model.schema.table(batch))
         rows = self.model.encode(frame)
         attrs = self.intake.review(frame, rows)
         outputs = [self.advance(part) for part in rows.batches(batch_size or len(rows))]

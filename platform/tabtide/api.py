@@ -7,8 +7,9 @@ from typing import Any
 
 from tabtide import storage
 from tabtide.adapter import Adapter
+from tabtide.data.kinds import Kind
 from tabtide.data.reading import as_frame
-from tabtide.data.schema import Kind
+from tabtide.data.reading import read_table as read_table
 from tabtide.data.source import Source, with_labels
 from tabtide.data.splits import split_validation
 from tabtide.data.target import Problem

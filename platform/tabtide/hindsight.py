@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from tabtide.adapter import Adapter
-from tabtide.data.reading import as_frame, squeeze
+from tabtide.data.headers import find_header
 from tabtide.data.source import with_labels
 from tabtide.errors import TabtideError, UnsupportedError, listing
 from tabtide.experiments import metrics
@@ -40,8 +40,8 @@ def compare(
             if methods is not None or name == "source":
                 raise
 
-    frame = as_frame(table).reset_index(drop=True)
-    header = _target_header(frame, model.target.name)
+    frame = model.schema.table(table).reset_index(drop=True)
+    header = find_header(frame, model.target.name, "target column")
     known = with_labels(frame, header)[header]
     labels = model.target.encode(known)
     if model.classes and (labels == len(model.classes)).all():
@@ -56,8 +56,3 @@ def compare(
         output = Output(whole.scores[known.index], whole.predictions[known.index])
         scores[name] = {"rows": len(labels), **metrics.score(model.target, labels, output)}
     return pd.DataFrame.from_dict(scores, orient="index").rename_axis("method")
-
-
-def _target_header(frame: pd.DataFrame, name: str) -> Any:
-    loose = (header for header in frame.columns if squeeze(str(header)) == squeeze(name))
-    return name if name in frame.columns else next(loose, name)

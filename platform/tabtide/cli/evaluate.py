@@ -17,13 +17,13 @@ def evaluate(
         Option(metavar="METHODS", help="The methods to compare.", show_default="all that apply"),
     ] = None,
     objective: options.Objective = None,
+    read: options.Read = None,
     imputer: options.Imputer = None,
     rename: options.Rename = None,
     absent: options.Absent = None,
     batch_size: options.BatchSize = 512,
 ) -> None:
     """Once labels arrive, compare the methods with no adaptation. No method sees a label."""
-    from tabtide.data.reading import read_table
     from tabtide.hindsight import compare
     from tabtide.report.tables import METRIC_NAMES, cell_table, mean_cells
 
@@ -36,7 +36,7 @@ def evaluate(
     }
     scores = compare(
         model,
-        read_table(table),
+        options.open_table(table, read, model.schema.worded),
         options.names(method) or None,
         batch_size=batch_size,
         **{key: value for key, value in given.items() if value},

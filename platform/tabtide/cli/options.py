@@ -9,6 +9,8 @@ from typer import Argument, Option
 from tabtide.errors import TabtideError
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from tabtide.models.model import Model
 
 Table = Annotated[Path, Argument(help="CSV, TSV, Parquet or xlsx; it may be compressed.")]
@@ -28,6 +30,10 @@ Rename = Annotated[
 ]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting; may be repeated.")
+]
+Read = Annotated[
+    list[str] | None,
+    Option(metavar="KEY=VALUE", help="For an ambiguous file: encoding, sheet, decimal or dates."),
 ]
 Absent = Annotated[list[str] | None, Option(metavar="COLUMNS", help="These columns are gone.")]
 
@@ -57,6 +63,14 @@ def value(text: str) -> Any:
     from tabtide.storage import parse_yaml
 
     return parse_yaml(text, repr(text))
+
+
+def open_table(path: Path, read: list[str] | None, text: Iterable[str] = ()) -> "pd.DataFrame":
+    """Read a table as the --read options say, with the columns in `text` verbatim."""
+    from tabtide.data.reading import Dialect, read_table
+
+    dialect = Dialect.parse(pairs(read), "--read")
+    return read_table(path, text=list(text), **dialect.model_dump())
 
 
 def open_model(folder: Path) -> "Model":

@@ -7,7 +7,7 @@ from typer import Option
 
 from tabtide.cli import options
 from tabtide.cli.console import say
-from tabtide.errors import TabtideError, listing, unknown
+from tabtide.errors import TabtideError, listing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,6 +30,7 @@ def predict(
     keep: Annotated[
         list[str] | None, Option(metavar="COLUMNS", help="Copy these columns to the output.")
     ] = None,
+    read: options.Read = None,
     imputer: options.Imputer = None,
     rename: options.Rename = None,
     absent: options.Absent = None,
@@ -39,7 +40,6 @@ def predict(
 ) -> None:
     """Predict a table in its own order, and adapt to it on the way."""
     from tabtide.daily import Daily, turn
-    from tabtide.data.reading import read_table
     from tabtide.data.writing import table_suffix, write_table
     from tabtide.methods import DEFAULT_METHOD
 
@@ -48,7 +48,9 @@ def predict(
         raise TabtideError(f"--out would replace the input {table}. Choose another name.")
     if out.exists() and not force:
         raise options.refuse_overwrite(out)
-    model, frame = options.open_model(model_dir), read_table(table)
+    model = options.open_model(model_dir)
+    verbatim = [*model.schema.worded, *(keep or ()), *options.names(keep)]
+    frame = options.open_table(table, read, verbatim)
     kept = _kept(frame, keep)
     chosen = {"name": method or DEFAULT_METHOD, **options.settings(settings)}
     asked: dict[str, Any] = {
@@ -75,11 +77,10 @@ def predict(
 
 
 def _kept(frame: "pd.DataFrame", keep: list[str] | None) -> "pd.DataFrame":
+    from tabtide.data.headers import find_header
+
     names = options.names(keep, frame.columns)
-    for name in names:
-        if name not in frame.columns:
-            raise unknown("column to keep:", name, frame.columns)
-    return frame[list(dict.fromkeys(names))]
+    return frame[list(dict.fromkeys(find_header(frame, name, "column to keep") for name in names))]
 
 
 def _tell(adapter: "Adapter") -> None:

@@ -7,7 +7,7 @@ from typer import Option
 
 from tabtide.cli import options
 from tabtide.cli.console import say
-from tabtide.errors import TabtideError
+from tabtide.errors import TabtideError, listing
 
 Columns = list[str] | None
 
@@ -38,6 +38,7 @@ def train(
     prepare: Annotated[
         Columns, Option(metavar="METHODS", help="Also support these costly methods.")
     ] = None,
+    read: options.Read = None,
     settings: options.Settings = None,
     seed: Annotated[int, Option(min=0, help="Fixes the validation rows and the training.")] = 0,
     workers: Annotated[
@@ -48,18 +49,17 @@ def train(
     """Train a model on a table."""
     import tabtide
     from tabtide import storage
-    from tabtide.data.reading import read_table
     from tabtide.models import DEFAULT_BACKBONE
 
     if out.is_file():
         raise TabtideError(f"{out} is a file, and a model needs a folder.")
     if (out / storage.MANIFEST).exists() and not force:
         raise options.refuse_overwrite(out)
-    frame = read_table(table)
+    frame = options.open_table(table, read)
     headers = list(map(str, frame.columns))
     held_out: Any = validation
     if validation and validation not in headers and Path(validation).is_file():
-        held_out = read_table(Path(validation))
+        held_out = options.open_table(Path(validation), read, frame.select_dtypes("str").columns)
     choices: dict[str, Any] = {"task": task, "types": options.pairs(types), "validation": held_out}
     model = tabtide.train(
         frame,
@@ -75,3 +75,5 @@ def train(
     )
     model.save(out)
     say(f"Trained {model!r} on {len(frame):,} rows, and saved it in {out}")
+    if constant := [name for name, why in model.schema.left_out.items() if why == "constant"]:
+        say(f"Left out as constant: {listing(constant)}.")

@@ -1,5 +1,9 @@
 """The kinds of column. Each parses a user's cells into one or more numeric features."""
 
+import math
+import re
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -8,11 +12,11 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, Field
 
-from tabtide.errors import TabtideError
+from tabtide.data.moments import Order, date_order, dates
+from tabtide.data.notation import EMPTY_SPELLINGS, numbers
 
-EMPTY_SPELLINGS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"})
-HUGE = 1e30
-"""Numbers are clipped here, so that they stay finite in single precision."""
+WILD = 1e4
+"""A value this many median deviations out is a slip or a sentinel, and sets no scale."""
 
 Scalar = bool | int | float | str | None
 
@@ -40,7 +44,7 @@ class Number(BaseModel):
     @classmethod
     def fit(cls, name: str, cells: pd.Series) -> Self:
         values = numbers(cells)
-        mean, scale, low, high = _summary(values)
+        mean, scale, low, high = summary(_tame(values))
         has_empties = bool(np.isnan(values).any())
         return cls(name=name, mean=mean, scale=scale, low=low, high=high, has_empties=has_empties)
 
@@ -66,20 +70,24 @@ class Category(BaseModel):
 
     @classmethod
     def fit(cls, name: str, cells: pd.Series) -> Self:
-        counts = cells.astype(object).map(scalar).value_counts(dropna=False)
-        ranked = sorted(counts.items(), key=lambda item: (-item[1], str(item[0])))
-        return cls(name=name, levels=[scalar(level) for level, _ in ranked])
+        positions, distinct = cells.array.factorize(use_na_sentinel=False)
+        counts: Counter[Scalar] = Counter()
+        for value, count in zip(distinct.tolist(), np.bincount(positions).tolist(), strict=True):
+            counts[scalar(value)] += count
+        ranked = sorted(counts, key=lambda v: (-counts[v], "nan" if v is None else str(v)))
+        return cls(name=name, levels=ranked)
 
     @property
     def features(self) -> list[Feature]:
         return [Feature(self.name, len(self.levels))]
 
     @cached_property
-    def _codes(self) -> "Codes":
+    def codes(self) -> "Codes":
+        """The code of any value."""
         return Codes(self.levels)
 
     def encode(self, cells: pd.Series) -> Sequence[np.ndarray]:
-        return [self._codes.of(cells)]
+        return [self.codes.of(cells)]
 
     def decode(self, values: np.ndarray) -> Any:
         codes = np.nan_to_num(values, nan=len(self.levels)).astype(np.intp)
@@ -96,13 +104,16 @@ class Date(BaseModel):
     low: float
     high: float
     parts: list[str]
+    order: Order | None = None
+    """How the source wrote day and month, which decides for a batch that does not show it."""
 
     @classmethod
     def fit(cls, name: str, cells: pd.Series) -> Self:
-        moments = dates(cells)
-        mean, scale, low, high = _summary(_days(moments))
-        parts = [part for part in _CALENDAR if getattr(moments, part).nunique() > 1]
-        return cls(name=name, mean=mean, scale=scale, low=low, high=high, parts=parts)
+        order = date_order(cells)
+        days, calendar = _calendar(dates(cells, order))
+        mean, scale, low, high = summary(days)
+        parts = [part for part, codes in calendar.items() if pd.Series(codes).nunique() > 1]
+        return cls(name=name, mean=mean, scale=scale, low=low, high=high, parts=parts, order=order)
 
     @property
     def features(self) -> list[Feature]:
@@ -110,9 +121,8 @@ class Date(BaseModel):
         return [Feature(self.name, mean=self.mean, scale=self.scale), *calendar]
 
     def encode(self, cells: pd.Series) -> Sequence[np.ndarray]:
-        moments = dates(cells)
-        calendar = [getattr(moments, p).to_numpy(float) % _CALENDAR[p] for p in self.parts]
-        return [_days(moments), *calendar]
+        days, calendar = _calendar(dates(cells, self.order))
+        return [days, *(calendar[part] for part in self.parts)]
 
     def decode(self, values: np.ndarray) -> Any:
         return pd.to_datetime(values, unit="D").round("s")
@@ -120,17 +130,31 @@ class Date(BaseModel):
 
 Column = Annotated[Number | Category | Date, Field(discriminator="kind")]
 _CALENDAR = {"month": 12, "weekday": 7, "hour": 24}
+_ANSWERS = dict.fromkeys(("yes", "y", "t"), True) | dict.fromkeys(("no", "n", "f"), False)
+_NUMERAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+|\d+,(?!\d{3}$)\d+)(e[+-]?\d+)?")
 
 
 class Codes(dict[Any, float]):
-    """Level to code. A value with no exact match is tried without case and spaces, else NaN."""
+    """Level to code. A value with no exact match is tried trimmed, then folded, and else is NaN."""
 
     def __init__(self, levels: Sequence[Scalar]) -> None:
         super().__init__({level: float(code) for code, level in enumerate(levels)})
-        self._folded = {fold(level): code for level, code in reversed(self.items())}
+
+    @cached_property
+    def _folded(self) -> dict[Any, float]:
+        # Of levels that fold alike, the commonest wins, but a real gap wins over "None" or "-".
+        folded = {fold(level): code for level, code in reversed(self.items())}
+        if None in self:
+            folded[None] = self[None]
+        answers = {_ANSWERS.get(str(key), key): code for key, code in folded.items()}
+        if answers.keys() - {None} != {False, True}:
+            return folded
+        return answers | {word: answers[answer] for word, answer in _ANSWERS.items()} | folded
 
     def __missing__(self, value: Any) -> float:
         value = scalar(value)
+        if isinstance(value, str):
+            value = value.strip()
         return self[value] if value in self else self._folded.get(fold(value), np.nan)
 
     def of(self, cells: pd.Series) -> np.ndarray:
@@ -140,72 +164,56 @@ class Codes(dict[Any, float]):
 
 
 def scalar(value: Any) -> Scalar:
-    """A cell as a plain Python value: None if empty, and an int if it is a whole number."""
-    if pd.isna(value) is True:
-        return None
+    """A cell as a plain Python value: None if empty or infinite, an int if a whole number."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float):
-        return int(value) if value.is_integer() else value
-    return value if isinstance(value, int | str) else str(value)
+        return int(value) if value.is_integer() else value if math.isfinite(value) else None
+    if isinstance(value, int | str):
+        return value
+    return None if pd.isna(value) is True else str(value)
 
 
 def fold(value: Scalar) -> Scalar:
     """What is left of a value without case, stray spaces and the spelling of numbers and gaps."""
     if not isinstance(value, str):
         return value
-    text = " ".join(value.casefold().split())
+    text = " ".join(unicodedata.normalize("NFKC", value).casefold().split())
     if text in EMPTY_SPELLINGS:
         return None
     if text in ("true", "false"):
         return text == "true"
-    try:
-        return float(text)
-    except ValueError:
-        return text
+    if not _NUMERAL.fullmatch(text) or len(text) > 100:
+        return text.replace("’", "'").replace("\u200b", "")
+    return int(text) if text.isdecimal() else float(text.replace(",", "."))
 
 
-def numbers(cells: pd.Series) -> np.ndarray:
-    """Parse a column of numbers. Empty and infinite cells become NaN, and text is refused."""
-    if cells.dtype.kind not in "fiub":
-        text = _text(cells)
-        parsed = pd.to_numeric(text, errors="coerce")
-        _refuse_unparsed(cells, text.notna() & parsed.isna(), "a number")
-        cells = parsed
-    values = cells.to_numpy(dtype=float, na_value=np.nan)
-    return np.where(np.isinf(values), np.nan, values.clip(-HUGE, HUGE))
-
-
-def dates(cells: pd.Series) -> pd.DatetimeIndex:
-    """Parse a column of dates; those with a time zone are read in UTC."""
-    if cells.dtype.kind == "M":
-        return pd.DatetimeIndex(pd.to_datetime(cells, utc=True))
-    text = _text(cells)
-    parsed = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
-    _refuse_unparsed(cells, text.notna() & parsed.isna(), "a date")
-    return pd.DatetimeIndex(parsed)
-
-
-def _text(cells: pd.Series) -> pd.Series:
-    text = cells.astype("str").str.strip()
-    return text.mask(text.str.casefold().isin(EMPTY_SPELLINGS))
-
-
-def _refuse_unparsed(cells: pd.Series, failed: pd.Series, expected: str) -> None:
-    if failed.any():
-        position = int(failed.argmax())
-        raise TabtideError(
-            f"Column {cells.name!r}, row {cells.index[position]}: "
-            f"{cells.iloc[position]!r} is not {expected}."
-        )
-
-
-def _days(moments: pd.DatetimeIndex) -> np.ndarray:
-    return ((moments - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy(float)
-
-
-def _summary(values: np.ndarray) -> tuple[float, float, float, float]:
+def summary(values: np.ndarray) -> tuple[float, float, float, float]:
+    """The mean, scale, lowest and highest of the known values."""
     known = values[~np.isnan(values)]
     if not len(known):
         return 0.0, 1.0, 0.0, 0.0
     return float(known.mean()), float(known.std()) or 1.0, float(known.min()), float(known.max())
+
+
+def _tame(values: np.ndarray) -> np.ndarray:
+    """The values without wild ones, beside which all the others would look the same."""
+    distinct = np.unique(values[~np.isnan(values)])
+    if len(distinct) < 3:
+        return values
+    middle = np.median(distinct)
+    wild = np.abs(values - middle) > WILD * np.median(np.abs(distinct - middle))
+    # Far values of many sizes are a long tail, or a second scale.
+    return values[~wild] if len(np.unique(values[wild])) <= max(3, len(values) / 100) else values
+
+
+def _calendar(moments: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Days since 1970, which began on a Thursday, and the code of each part of the calendar."""
+    unknown = np.isnat(moments)
+    counts = {
+        "month": moments.astype("datetime64[M]").astype(np.int64) + 1,
+        "weekday": moments.astype("datetime64[D]").astype(np.int64) + 3,
+        "hour": moments.astype("datetime64[h]").astype(np.int64),
+    }
+    parts = {part: np.where(unknown, np.nan, n % _CALENDAR[part]) for part, n in counts.items()}
+    return (moments - np.datetime64(0, "us")) / np.timedelta64(1, "D"), parts

@@ -30,11 +30,15 @@ class Grid(NamedTuple):
 
     columns: list[pa.Array]
     delimiter: str = ""
+    undecoded: bool = False
+    """Whether U+FFFD stands for bytes that are not in the file's encoding."""
 
 
-def text_grid(content: bytes) -> Grid:
-    """Split delimited text. Bytes that are not Unicode become U+FFFD."""
-    text = content.decode(json.detect_encoding(content), errors="replace")
+def text_grid(content: bytes, encoding: str | None = None) -> Grid:
+    """Split delimited text, which is in UTF-8, -16 or -32 unless `encoding` says otherwise."""
+    text = content.decode(encoding or json.detect_encoding(content), errors="replace")
+    undecoded = "\ufffd" in text and "\ufffd".encode() not in content
+    text = text.removeprefix("\ufeff")
     text = io.StringIO(text, newline=None).read().rstrip("\n\x1a")
     if not text.strip():
         return Grid([])
@@ -50,7 +54,7 @@ def text_grid(content: bytes) -> Grid:
     columns = [column.combine_chunks() for column in table.columns]
     if marked != text:
         columns = [pc.replace_substring(column, _BLANK, "") for column in columns]
-    return Grid(columns, delimiter)
+    return Grid(columns, delimiter, undecoded)
 
 
 def _sample(database: duckdb.DuckDBPyConnection, path: Path, delimiter: str) -> pa.Table:
@@ -100,7 +104,7 @@ def sheet_grids(content: bytes) -> dict[str, Grid]:
 
 
 def _as_text(cell: Any) -> str:
-    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15:
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e16:
         return str(int(cell))
     if isinstance(cell, datetime) and cell.time() == time():
         return str(cell.date())

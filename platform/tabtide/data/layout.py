@@ -1,15 +1,18 @@
 """Find the table in a grid of cells: its header, under any title, and its rows."""
 
-from collections import Counter
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tabtide.data import origin
 from tabtide.data.grids import Grid
-from tabtide.data.notation import misfits
-from tabtide.errors import TabtideError
+from tabtide.data.headers import check_headers, squeeze
+from tabtide.data.notation import CODE, Mark, Numerals, has, matches
+from tabtide.errors import TabtideError, listing, unknown
 
 TITLE_ROWS = 50
 
@@ -19,6 +22,26 @@ class Layout(NamedTuple):
 
     columns: dict[str, pa.Array]
     rows: np.ndarray
+    delimiter: str
+
+
+def find_sheet(grids: dict[str, Grid], name: str | None) -> Grid:
+    """Take the named sheet, or else the largest, unless another has the same header."""
+    if name is not None:
+        if name not in grids:
+            raise unknown("sheet", name, grids)
+        return grids[name]
+    largest = max(grids, key=lambda sheet: sum(map(len, grids[sheet].columns)))
+    headers = {}
+    for sheet, grid in grids.items() if len(grids) > 1 else ():
+        with suppress(TabtideError):
+            headers[sheet] = set(find_table(grid).columns)
+    if len(alike := [sheet for sheet in headers if headers[sheet] == headers.get(largest)]) > 1:
+        raise TabtideError(
+            f"the sheets {listing(alike)} have the same columns. "
+            f"Choose one, as in {origin.option('sheet', alike[0])}."
+        )
+    return grids[largest]
 
 
 def find_table(grid: Grid) -> Layout:
@@ -38,15 +61,48 @@ def find_table(grid: Grid) -> Layout:
     used = np.flatnonzero(full[top] | full[rows].any(axis=0))
     headers = [names[position] or f"Unnamed: {position}" for position in used]
     check_headers(headers, f"row {top + 1}")
-    columns = [grid.columns[position].take(rows) for position in used]
-    return Layout(dict(zip(headers, columns, strict=True)), rows)
+    columns = {name: grid.columns[i].take(rows) for name, i in zip(headers, used, strict=True)}
+    if grid.undecoded:
+        _refuse_undecoded(columns, top, rows)
+    return Layout(columns, rows, grid.delimiter)
 
 
-def check_headers(headers: list[str], where: str = "the header") -> None:
-    """Refuse a name that stands twice."""
-    for name, count in Counter(headers).items():
-        if count > 1:
-            raise TabtideError(f"{where} has {count} columns named {name!r}. Rename or remove one.")
+def typed_frame(table: Layout, text: set[str], decimal: Mark | None) -> pd.DataFrame:
+    """Trim the cells, and make numbers of the columns that hold nothing else, but for `text`."""
+    columns, numeric = {}, {}
+    for name, cells in table.columns.items():
+        verbatim = squeeze(name) in text
+        cells = cells if verbatim else pc.utf8_trim_whitespace(cells)
+        columns[name] = cells = pc.if_else(pc.equal(cells, ""), None, cells)
+        coded = cells.dictionary_encode()
+        if not verbatim and (numerals := Numerals.of(coded.dictionary)).marks:
+            numeric[name] = numerals, coded.indices
+    # 1,234 and 1.234 are read by the mark that the file's other numbers use.
+    shown = {each.marks[0] for each, _ in numeric.values() if len(each.marks) == 1}
+    usual = decimal or (shown.pop() if len(shown) == 1 else "?" if table.delimiter == ";" else None)
+    if usual == "," and not decimal and not table.delimiter:
+        usual = None  # a sheet's own numbers have points, whatever was typed into it as text
+    for name, (numerals, positions) in numeric.items():
+        if (
+            (mark := numerals.mark(usual))
+            and has(numerals.text, ".")
+            and not has(numerals.text, CODE)
+        ):
+            columns[name] = numerals.values(mark).take(positions)
+    frame = pa.table(columns).to_pandas()
+    skipped = np.setdiff1d(np.arange(table.rows.max(initial=0)), table.rows, assume_unique=True)
+    frame.attrs = {origin.SKIPPED: " ".join(map(str, skipped)), origin.DECIMAL: usual or ""}
+    return frame
+
+
+def _refuse_undecoded(columns: dict[str, pa.Array], top: int, rows: np.ndarray) -> None:
+    for name, cells in columns.items():
+        if "\ufffd" in name or has(cells, "\ufffd"):
+            row = top if "\ufffd" in name else rows[matches(cells, "\ufffd").argmax()]
+            raise TabtideError(
+                f"column {name!r}, row {row + 1}: the text is in an unknown encoding. Save the "
+                f"file as UTF-8, or name its encoding, as in {origin.option('encoding', 'cp1252')}."
+            )
 
 
 def _flags(columns: list[pa.Array]) -> np.ndarray:
@@ -60,8 +116,8 @@ def _header_row(columns: list[pa.Array], full: np.ndarray) -> int:
     wide = candidates[2 * counts > counts.max()]
 
     def has_numbers(row: int) -> bool:
-        cells = pa.array([column[row].as_py() or None for column in columns], pa.string())
-        return pc.sum(_texts(cells)).as_py() < full[row].sum()
+        cells = pa.array([column[row].as_py() for column in columns], pa.string())
+        return np.logical_and(*Numerals.of(cells).misfits.values()).sum() < full[row].sum()
 
     if has_numbers(wide[0]) and wide[0] > candidates[0] and not full[candidates[0], 0]:
         return int(candidates[0])  # one column and an index with no name, as pandas writes them
@@ -70,10 +126,6 @@ def _header_row(columns: list[pa.Array], full: np.ndarray) -> int:
         if not (full[below] & ~full[row])[1:].any() or has_numbers(below):
             return int(row)
     return int(wide[0])
-
-
-def _texts(cells: pa.Array) -> pa.Array:
-    return pc.and_(misfits(cells, "."), misfits(cells, ","))
 
 
 def _check_widths(reached: np.ndarray, full: np.ndarray, top: int, rows: np.ndarray) -> None:

@@ -1,19 +1,26 @@
 """The labelled source rows. They exist at training time only."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
+from tabtide.data.headers import check_headers, find_header
+from tabtide.data.kinds import Kind
+from tabtide.data.origin import name_of
+from tabtide.data.reading import check_width
 from tabtide.data.rows import Rows
-from tabtide.data.schema import Kind, Schema
+from tabtide.data.schema import Schema
 from tabtide.data.target import Problem, Target
-from tabtide.errors import TabtideError, unknown
+from tabtide.errors import TabtideError, listing
 
 log = logging.getLogger(__name__)
+
+NO_LABEL = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "inf", "-inf")
+"""Fewer spellings than a feature's gaps have, since "None" and "-" often are classes."""
 
 
 class Labelled(NamedTuple):
@@ -54,6 +61,9 @@ class Source:
         """Fit the schema and the target, and encode both tables."""
         train, validation = with_labels(train, target), with_labels(validation, target)
         schema = Schema.fit(train.drop(columns=target), drop=drop, keep=keep, types=types)
+        for reason in ("id-like", "nested"):
+            if names := [name for name, why in schema.left_out.items() if why == reason]:
+                log.warning("Left out as %s: %s.", reason, listing(names, most=50))
         fitted = Target.fit(train[target], task)
         if fitted.classes:
             validation = validation[fitted.encode(validation[target]) < len(fitted.classes)]
@@ -67,13 +77,27 @@ class Source:
 
 
 def with_labels(frame: pd.DataFrame, target: str) -> pd.DataFrame:
-    """The rows whose target is filled in."""
-    if target not in frame.columns:
-        raise unknown("target column", target, map(str, frame.columns))
-    empty = frame[target].isna() | frame[target].isin(["", np.inf, -np.inf])
+    """The rows whose target is filled in, with the target's column under that very name."""
+    check_width(len(frame.columns))
+    check_headers(map(str, frame.columns), name_of(frame))
+    if not isinstance(target, Hashable):
+        raise TabtideError("The target is the name of a column of the table, not its values.")
+    frame = frame.rename(columns={find_header(frame, target, "target column"): target})
+    empty = _unlabelled(frame[target])
     if empty.all():
         raise TabtideError(f"No row has a value for the target {target!r}.")
     if empty.any():
         log.warning("Left out %d rows with no value for the target %r.", empty.sum(), target)
         return frame[~empty]
     return frame
+
+
+def _unlabelled(labels: pd.Series) -> np.ndarray:
+    if labels.dtype.kind != "O":
+        return (labels.isna() | labels.isin([np.inf, -np.inf])).to_numpy(bool)
+    text = labels.astype("str").str.strip()
+    empty = text.isna() | text.str.lower().isin(NO_LABEL)
+    # Beside EU or US, NA is a place.
+    if text[~empty].str.fullmatch("EU|US|UK|AS|SA|APAC|EMEA|LATAM").any():
+        empty &= text != "NA"
+    return empty.to_numpy(bool)

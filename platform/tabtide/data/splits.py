@@ -6,9 +6,11 @@ import re
 import numpy as np
 import pandas as pd
 
-from tabtide.data.columns import dates
+from tabtide.data.headers import find_header
+from tabtide.data.moments import dates, holds_dates
+from tabtide.data.notation import distinct_text
 from tabtide.data.reading import as_frame
-from tabtide.errors import TabtideError, unknown
+from tabtide.errors import TabtideError
 
 MOST_VALIDATION_ROWS = 20_000
 _TIME_NAME = re.compile("time|date|year|quarter|month|week|day|hour|period|step|(^|_)ts?$", re.I)
@@ -21,8 +23,7 @@ def split_validation(
     seed: int = 0,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return training and validation rows: at random, as given, or by a time or group column."""
-    if target not in frame.columns:
-        raise unknown("target column", target, map(str, frame.columns))
+    target = find_header(frame, target, "target column")
     if validation is not None and not isinstance(validation, str):
         return frame, as_frame(validation)
     size = validation_size(len(frame))
@@ -83,18 +84,15 @@ def _as_times(cells: pd.Series) -> pd.Series | None:
     """Read a column as times: dates, or numbers under a name such as `year`. Else None."""
     if pd.api.types.is_numeric_dtype(cells):
         return cells if _TIME_NAME.search(str(cells.name)) else None
-    try:
-        return pd.Series(dates(cells))
-    except TabtideError:
-        return None
+    dated = cells.dtype.kind == "M" or holds_dates(distinct_text(cells)[1])
+    return pd.Series(dates(cells)) if dated else None
 
 
 def _by_column(
     frame: pd.DataFrame, column: str, size: int, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Hold out the latest rows of a time column, or whole groups of any other."""
-    if column not in frame.columns:
-        raise unknown("validation column", column, map(str, frame.columns))
+    column = find_header(frame, column, "validation column")
     units = pd.factorize(frame[column], use_na_sentinel=False)[0]
     times = _as_times(frame[column])
     return units, _random_units(units, size, seed) if times is None else latest(times, size)

@@ -1,18 +1,20 @@
 """The column to predict: its classes, or its scale if it is a quantity."""
 
+from functools import cached_property
 from typing import Literal, Self, get_args
 
 import numpy as np
 import pandas as pd
+from pandas.api.internals import create_dataframe_from_blocks
 from pydantic import BaseModel
 
-from tabtide.data.columns import Category, Codes, Number, Scalar
+from tabtide.data.columns import Category, Codes, Number, Scalar, summary
+from tabtide.data.kinds import FEW, infer_kind
+from tabtide.data.notation import numbers
 from tabtide.errors import TabtideError, unknown
 
 Problem = Literal["classification", "regression"]
 MAX_CLASSES = 1000
-MAX_INFERRED_CLASSES = 20
-"""Whole numbers with more distinct values than this are taken for a quantity."""
 
 
 class Target(BaseModel):
@@ -32,7 +34,10 @@ class Target(BaseModel):
         if labels.nunique() < 2:
             raise TabtideError(f"The target {name!r} needs at least two distinct values.")
         if (task or infer_problem(labels)) == "regression":
-            return cls(name=name, quantity=Number.fit(name, labels))
+            # Unlike a feature, a target is never clipped, so its scale must cover all of it.
+            mean, scale, low, high = summary(numbers(labels))
+            sizes = {"mean": mean, "scale": scale, "low": low, "high": high, "has_empties": False}
+            return cls(name=name, quantity=Number.model_validate({"name": name, **sizes}))
         classes = Category.fit(name, labels).levels
         if len(classes) > MAX_CLASSES:
             raise TabtideError(
@@ -58,14 +63,44 @@ class Target(BaseModel):
         """Class names for codes, or numbers in the target's own units."""
         if self.quantity:
             return encoded.astype(float) * self.quantity.scale + self.quantity.mean
-        mixed = len({isinstance(name, str) for name in self.classes}) > 1
-        return np.array(self.classes, dtype=object if mixed else None)[encoded]
+        return self._names.array[encoded]
+
+    def table(
+        self, predictions: np.ndarray, scores: np.ndarray, index: pd.Index | None
+    ) -> pd.DataFrame:
+        """The table that users get: `prediction`, and `p_<class>` for each class."""
+        names = self._names
+        first = (
+            self.decode(predictions)[None] if names.text is None else names.text.take(predictions)
+        )
+        blocks = [(first, np.arange(1))]
+        if self.classes:
+            blocks.append((scores.T.astype(float, order="C"), np.arange(1, len(names.headers))))
+        # From blocks, which takes a tenth of the time of the constructor.
+        rows = pd.RangeIndex(len(scores)) if index is None else index
+        return create_dataframe_from_blocks(blocks, rows, names.headers.view())
+
+    @cached_property
+    def _names(self) -> "_Names":
+        return _Names(self.classes)
+
+
+class _Names:
+    """The classes in the forms that each batch's predictions need."""
+
+    def __init__(self, classes: list[Scalar]) -> None:
+        kinds = {isinstance(name, str) for name in classes}
+        self.array = np.array(classes, dtype=object if len(kinds) > 1 else None)
+        self.text = pd.array(classes, dtype="str") if kinds == {True} else None
+        self.headers = pd.Index(["prediction", *(f"p_{name}" for name in classes)])
 
 
 def infer_problem(labels: pd.Series) -> Problem:
     """Text, booleans, two values and a few whole numbers are classes; the rest is a quantity."""
-    if labels.dtype.kind not in "fiu":
+    if labels.dtype.kind not in "fiu" and (
+        labels.nunique() <= FEW or infer_kind(labels) != "number"
+    ):
         return "classification"
-    distinct = labels.dropna().unique()
-    few_codes = len(distinct) <= MAX_INFERRED_CLASSES and not (distinct % 1).any()
+    distinct = np.unique(numbers(labels.dropna()))
+    few_codes = len(distinct) <= FEW and not (distinct % 1).any()
     return "classification" if few_codes or len(distinct) == 2 else "regression"

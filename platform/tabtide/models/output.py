@@ -36,11 +36,7 @@ class Output(NamedTuple):
 
     def frame(self, target: Target, index: pd.Index | None = None) -> pd.DataFrame:
         """The table that users get: `prediction`, and `p_<class>` for each class."""
-        columns = {"prediction": target.decode(self.predictions)}
-        if target.classes:
-            scores = self.scores.T.astype(float, order="C")
-            columns |= {f"p_{name}": p for name, p in zip(target.classes, scores, strict=True)}
-        return pd.DataFrame(columns, index=index, copy=False)
+        return target.table(self.predictions, self.scores, index)
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:

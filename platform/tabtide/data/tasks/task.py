@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tabtide.data.origin import DATES, DECIMAL
 from tabtide.data.splits import peel, row_hashes, twin_groups
 from tabtide.errors import TabtideError
 
@@ -46,6 +47,7 @@ class Task:
         for split, frame in sorted(tables.items()):
             content.update(json.dumps([split, len(frame), *map(str, frame.columns)]).encode())
             content.update(row_hashes(frame).tobytes())
+            content.update("".join(frame.attrs.get(key, "") for key in (DECIMAL, DATES)).encode())
         return content.hexdigest()
 
 

@@ -7,32 +7,27 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import model_validator
 
-from tabtide.data.columns import Codes, dates, numbers, scalar
-from tabtide.data.reading import read_table, squeeze
+from tabtide.data.columns import Codes, scalar
+from tabtide.data.headers import find_header
+from tabtide.data.kinds import Kind
+from tabtide.data.moments import dates
+from tabtide.data.notation import numbers
+from tabtide.data.origin import refusal
+from tabtide.data.reading import Dialect, read_table
+from tabtide.data.source import with_labels
 from tabtide.data.splits import latest, split_validation
 from tabtide.data.tasks.decrement import holdout
 from tabtide.data.tasks.external import load_export
 from tabtide.data.tasks.task import TARGET_SPLITS, Task, deal
 from tabtide.errors import TabtideError, listing, unknown
+from tabtide.registry import Strict
 
 Value = bool | int | float | str | date
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _name_the_nearest_key(cls, given: Any) -> Any:
-        for key in given if isinstance(given, dict) else ():
-            if key not in cls.model_fields:
-                raise unknown("key", key, cls.model_fields)
-        return given
-
-
-class Split(_Strict):
+class Split(Strict):
     """Which rows the model is deployed on, in one of three ways.
 
     {column: region, deploy: [south, west]}, and optionally train: [north]
@@ -58,7 +53,7 @@ class Split(_Strict):
         return self
 
 
-class TableTask(_Strict):
+class TableTask(Strict):
     """A table, its target and its split. With no split, a random fifth is scored.
 
     With `split: tableshift`, `table` is a folder that TableShift exported.
@@ -72,8 +67,9 @@ class TableTask(_Strict):
     drop: list[str] = []
     keep: list[str] = []
     categorical: list[str] = []
-    types: dict[str, Literal["number", "category", "date"]] = {}
+    types: dict[str, Kind] = {}
     validation: str | None = None
+    read: Dialect = Dialect()
 
     @model_validator(mode="after")
     def _has_target(self) -> Self:
@@ -111,14 +107,14 @@ def load_table_task(spec: TableTask) -> Task:
     target, split, column = str(spec.target), spec.split, spec.column
     if column == target:
         raise TabtideError(f"The target, {target!r}, cannot also define the split.")
-    frame = _labelled(read_table(spec.table), target)
-    for name in filter(None, (column, spec.validation)):
-        _column(frame, name)
+    frame = with_labels(read_table(spec.table, **spec.read.model_dump()), target)
+    if column:
+        frame = frame.rename(columns={find_header(frame, column): column})
     if split is None:
         return Task(spec.label, target, holdout(frame, target, spec.validation), spec.options)
 
     removed = [column] if column else []
-    splits = deal(spec.label, *_sides(frame, split, target), [target, *removed])
+    splits = deal(spec.label, *_sides(frame, split, target, spec.read), [target, *removed])
     if spec.validation:
         source = frame.loc[splits["train"].index.union(splits["validation"].index)]
         splits["train"], splits["validation"] = split_validation(source, target, spec.validation)
@@ -127,13 +123,14 @@ def load_table_task(spec: TableTask) -> Task:
     return Task(spec.label, target, splits, spec.options, domains)
 
 
-def _sides(frame: pd.DataFrame, split: Split, target: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _sides(
+    frame: pd.DataFrame, split: Split, target: str, dialect: Dialect
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The rows to train on and the rows to deploy on."""
     if split.file:
-        other = read_table(split.file)
-        if target not in other.columns:
-            other = other.rename(columns=lambda n: target if squeeze(n) == squeeze(target) else n)
-        return frame, _labelled(other, target)
+        text = frame.select_dtypes("str").columns
+        other = with_labels(read_table(split.file, text=text, **dialect.model_dump()), target)
+        return frame, other
     if split.time:
         deployed = _since(frame[split.time], split.since)
         return frame[~deployed], frame[deployed]
@@ -166,22 +163,8 @@ def _since(cells: pd.Series, since: Any) -> np.ndarray:
     counted = cells.dtype.kind in "fiu"
     times = pd.Series(numbers(cells) if counted else dates(cells))
     if times.isna().any():
-        raise TabtideError(
-            f"Column {cells.name!r} is empty in {times.isna().sum()} rows, which a split by time "
-            "cannot place."
-        )
+        raise refusal(cells, times.isna().to_numpy(), "is no time, so the split cannot place it.")
     if since is None:
         return latest(times, len(times) // 5)
     start = pd.Series([str(since)], name="since")
     return (times >= (numbers(start) if counted else dates(start))[0]).to_numpy()
-
-
-def _labelled(frame: pd.DataFrame, target: str) -> pd.DataFrame:
-    """Leave out the rows with no label, which can be neither learned nor scored."""
-    return frame[_column(frame, target).notna()]
-
-
-def _column(frame: pd.DataFrame, name: str) -> pd.Series:
-    if name not in frame.columns:
-        raise unknown(f"column of {frame.attrs['source']},", name, frame.columns)
-    return frame[name]

@@ -6,7 +6,8 @@ from typing import Any
 import pandas as pd
 from torch import nn
 
-from tabtide.data.columns import HUGE, Category, Number
+from tabtide.data.columns import Category, Number
+from tabtide.data.notation import HUGE
 from tabtide.data.schema import Schema
 from tabtide.errors import TabtideError, listing
 from tabtide.models.wrapped.feed import Feed, Slot, describe

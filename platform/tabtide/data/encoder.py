@@ -1,0 +1,159 @@
+"""Encode a batch in a few passes over all its cells, since pandas is slow column by column."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from tabtide.data.columns import Category, Codes, Column, Number
+from tabtide.data.headers import match_headers
+from tabtide.data.notation import bounded
+from tabtide.errors import TabtideError, listing
+
+_BLOCK_CELLS = 1 << 15
+_BLOCK_COLUMNS = 64
+"""Columns are taken in blocks of at most this size, whose work stays in the processor's cache."""
+
+
+class Slot(NamedTuple):
+    """A column, its position in the table, and the position of its first feature."""
+
+    column: Column
+    position: int
+    start: int
+
+
+class Plan(NamedTuple):
+    """Where the columns are under one set of headers."""
+
+    headers: list[Any]
+    found: dict[str, Any]
+    slots: dict[str, list[Slot]]
+    """By the kind of the column."""
+    flags: np.ndarray
+    """The features that say whether the number before them is empty."""
+    absent: np.ndarray | None
+
+
+class Encoder:
+    """Gives the same features as each column's own `encode`, many columns at a time."""
+
+    def __init__(self, columns: Sequence[Column], left_out: Collection[str], order: Sequence[str]):
+        self._columns, self._order = columns, order
+        self._names = [*(column.name for column in columns), *left_out]
+        *self._starts, self._width = np.cumsum([0, *(len(c.features) for c in columns)]).tolist()
+        self._last: Plan | None = None
+
+    def __call__(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray | None]:
+        """The cells and the mask of absent ones, as `Rows` holds them."""
+        plan, rows = self.plan(frame.columns), len(frame)
+        # Not public, but pandas has no other way to a column that does not build a Series.
+        arrays = list(frame._iter_column_arrays())
+        features = np.full((self._width, rows), np.nan)
+        size = min(max(_BLOCK_CELLS // max(rows, 1), 1), _BLOCK_COLUMNS)
+        for kind, slots in plan.slots.items():
+            for storage, alike in _by_storage(slots, arrays).items():
+                for first in range(0, len(alike), size):
+                    block = alike[first : first + size]
+                    _encode(kind, storage, block, frame, arrays, features)
+        if len(plan.flags):
+            features[plan.flags] = np.isnan(features[plan.flags - 1])
+        shape = (rows, len(self._columns))
+        absent = None if plan.absent is None else np.broadcast_to(plan.absent, shape)
+        return np.ascontiguousarray(features.T), absent
+
+    def plan(self, index: pd.Index) -> Plan:
+        """Find the columns, unless the last table had the same headers."""
+        headers, plan = index.tolist(), self._last
+        if plan is None or plan.headers != headers:
+            plan = self._last = self._plan(headers)
+        return plan
+
+    def _plan(self, headers: list[Any]) -> Plan:
+        unnamed = headers == list(range(len(self._order)))
+        if unnamed and set(self._order) != set(map(str, headers)):
+            matched = dict(zip(self._order, headers, strict=True))
+        else:
+            matched = match_headers(self._names, headers)
+        found = {c.name: matched[c.name] for c in self._columns if c.name in matched}
+        if not found:
+            names = [column.name for column in self._columns]
+            raise TabtideError(
+                f"The table has none of the model's columns ({listing(names)}). "
+                f"It has {listing(headers)}."
+            )
+        positions = {header: position for position, header in enumerate(headers)}
+        slots, flags = defaultdict(list), []
+        for column, start in zip(self._columns, self._starts, strict=True):
+            if column.name in found:
+                slots[column.kind].append(Slot(column, positions[found[column.name]], start))
+                if isinstance(column, Number) and column.has_empties:
+                    flags.append(start + 1)
+        absent = np.array([column.name not in found for column in self._columns])
+        return Plan(headers, found, slots, np.array(flags), absent if absent.any() else None)
+
+
+def _by_storage(slots: list[Slot], arrays: list[Any]) -> dict[Any, list[Slot]]:
+    """Group columns by their NumPy dtype, or by the class of their pandas array."""
+    groups = defaultdict(list)
+    for slot in slots:
+        array = arrays[slot.position]
+        groups[array.dtype if type(array) is np.ndarray else type(array)].append(slot)
+    return groups
+
+
+def _encode(
+    kind: str,
+    storage: Any,
+    block: list[Slot],
+    frame: pd.DataFrame,
+    arrays: list[Any],
+    features: np.ndarray,
+) -> None:
+    """Write the features of columns that are of one kind and are stored alike."""
+    starts, cells = [slot.start for slot in block], [arrays[slot.position] for slot in block]
+    if kind == "category":
+        codes = [slot.column.codes for slot in block if isinstance(slot.column, Category)]
+        features[starts] = _look_up(codes, *_factorize(storage, cells))
+    elif kind == "number" and isinstance(storage, np.dtype) and storage.kind in "fiub":
+        features[starts] = bounded(np.array(cells, dtype=float))
+    else:
+        for column, position, start in block:
+            encoded = column.encode(frame.iloc[:, position])
+            features[start : start + len(encoded)] = encoded
+
+
+def _factorize(storage: Any, cells: list[Any]) -> tuple[np.ndarray, list[Any]]:
+    """For the columns' cells, end to end, their positions in a list of values, and that list."""
+    if storage is pd.arrays.ArrowStringArray:
+        chunks = [chunk for array in cells for chunk in array.__arrow_array__().chunks]
+        joined = pa.concat_arrays(chunks or [pa.array([], pa.large_string())])
+        coded = joined.dictionary_encode(null_encoding="encode")
+        return coded.indices.to_numpy(), coded.dictionary.to_pylist()
+    if isinstance(storage, np.dtype):
+        positions, distinct = pd.factorize(np.concatenate(cells), use_na_sentinel=False)
+        return positions, distinct.tolist()
+    parts, values = [], []
+    for array in cells:
+        if storage is pd.Categorical and len(array.categories) <= 2 * len(array):
+            positions, distinct = array.codes, array.categories
+        else:
+            positions, distinct = array.factorize()
+        parts.append(np.add(positions, len(values) + 1, dtype=np.intp))  # an empty cell is at -1
+        values += [None, *distinct.tolist()]
+    return np.concatenate(parts), values
+
+
+def _look_up(codes: list[Codes], positions: np.ndarray, values: list[Any]) -> np.ndarray:
+    """Code each pair of column and value once, however many cells hold it."""
+    count = len(values)
+    pairs = positions.reshape(len(codes), -1) + count * np.arange(len(codes))[:, None]
+    occurs = np.zeros(len(codes) * count, dtype=bool)
+    occurs[pairs] = True
+    present = np.flatnonzero(occurs)
+    table = np.empty(len(occurs))
+    table[present] = [codes[pair // count][values[pair % count]] for pair in present.tolist()]
+    return table.take(pairs)

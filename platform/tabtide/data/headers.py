@@ -1,0 +1,56 @@
+"""Find a column under the header that it has today."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import pandas as pd
+
+from tabtide.data.origin import name_of
+from tabtide.errors import TabtideError, listing, unknown
+
+
+def squeeze(header: str) -> str:
+    """What is left of a header without case, spaces and underscores."""
+    return re.sub(r"[\s_\ufeff\u200b]", "", unicodedata.normalize("NFKC", header).casefold())
+
+
+def match_headers(names: Collection[str], headers: Iterable[Any]) -> dict[str, Any]:
+    """Pair names with headers: exactly, then trimmed, then in any case, then without spaces."""
+    found: dict[str, Any] = {}
+    left = list(headers)
+    for spell in (str, str.strip, lambda name: name.strip().casefold(), squeeze):
+        wanted, offered = defaultdict(list), defaultdict(list)
+        for name in names:
+            if name not in found:
+                wanted[spell(name)].append(name)
+        for header in left:
+            offered[spell(str(header))].append(header)
+        for key in wanted.keys() & offered.keys():
+            if len(wanted[key]) > 1 or len(offered[key]) > 1:
+                raise TabtideError(
+                    f"Duplicate or ambiguous headers: {listing(offered[key])} could stand for "
+                    f"{listing(wanted[key])}. Rename or remove one."
+                )
+            found[wanted[key][0]] = offered.pop(key)[0]
+        left = [header for alike in offered.values() for header in alike]
+    return found
+
+
+def find_header(frame: pd.DataFrame, name: Any, what: str = "column") -> Any:
+    """The header of a column that the user names, and that the table must have."""
+    if found := match_headers([str(name)], frame.columns.tolist()):
+        return found[str(name)]
+    raise unknown(f"{what} in {name_of(frame)}:", name, map(str, frame.columns))
+
+
+def check_headers(headers: Iterable[str], where: str) -> None:
+    """Refuse a name that stands twice."""
+    for name, count in Counter(headers).items():
+        if count > 1:
+            raise TabtideError(
+                f"{where} has duplicate headers: {count} columns are named {name!r}. "
+                "Rename or remove one."
+            )
