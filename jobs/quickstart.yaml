@@ -1,8 +1,8 @@
-title: Doctor's visits, from free care to cost sharing
+title: Adaptation against the unadapted model
 description: >
-  A model learns who visits a doctor under free care in the RAND Health Insurance Experiment, and
-  is deployed on people who pay a share of the cost.
+  A first run. In its own task, randhie, a model learns who visits a doctor under free care in the
+  RAND Health Insurance Experiment, and is deployed on people who pay a share of the cost.
 tasks: [randhie]
 backbones: [mlp]
-methods: [source, ot3a]
+methods: [source, ot3a, auto]
 seeds: [0, 1, 2]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tabtide.errors import TabtideError, UnsupportedError
 
 if TYPE_CHECKING:
-    from tabtide.api import Adapter, Model, adapt, load, read_table, train, wrap
+    from tabtide.api import Adapter, Model, adapt, evaluate, load, read_table, train, wrap
 
 __all__ = [
     "Adapter",
@@ -14,6 +14,7 @@ __all__ = [
     "TabtideError",
     "UnsupportedError",
     "adapt",
+    "evaluate",
     "load",
     "read_table",
     "train",

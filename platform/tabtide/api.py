@@ -14,6 +14,7 @@ from tabtide.data.source import Source, with_labels
 from tabtide.data.splits import split_validation
 from tabtide.data.target import Problem
 from tabtide.fitting import Fitting, usual_summaries
+from tabtide.hindsight import evaluate as evaluate
 from tabtide.methods import DEFAULT_METHOD
 from tabtide.methods.method import Objective
 from tabtide.models import BACKBONES, DEFAULT_BACKBONE

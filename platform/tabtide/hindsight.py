@@ -15,7 +15,7 @@ from tabtide.models.model import Model
 from tabtide.models.output import Output
 
 
-def compare(
+def evaluate(
     model: Model,
     table: Any,
     methods: Iterable[str] | None = None,

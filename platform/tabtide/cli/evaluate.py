@@ -24,7 +24,7 @@ def evaluate(
     batch_size: options.BatchSize = 512,
 ) -> None:
     """Once labels arrive, compare the methods with no adaptation. No method sees a label."""
-    from tabtide.hindsight import compare
+    import tabtide
     from tabtide.report.tables import METRIC_NAMES, cell_table, mean_cells
 
     model = options.open_model(model_dir)
@@ -34,7 +34,7 @@ def evaluate(
         "rename": options.pairs(rename),
         "absent": options.names(absent, model.schema.names),
     }
-    scores = compare(
+    scores = tabtide.evaluate(
         model,
         options.open_table(table, read, model.schema.worded),
         options.names(method) or None,

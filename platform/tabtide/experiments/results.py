@@ -1,5 +1,6 @@
 """The table of results: one row per run."""
 
+import dataclasses
 import json
 from collections import defaultdict
 from pathlib import Path
@@ -12,8 +13,12 @@ from tabtide.data.decrement import Removal
 from tabtide.experiments.feed import RESULT
 from tabtide.experiments.metrics import METRICS
 from tabtide.experiments.plan import Run
+from tabtide.impute import IMPUTERS
+from tabtide.methods import METHODS
+from tabtide.models import BACKBONES
+from tabtide.registry import Registry
 
-KINDS = ("backbone", "method", "imputer")
+KINDS: dict[str, Registry[Any]] = {"backbone": BACKBONES, "method": METHODS, "imputer": IMPUTERS}
 COLUMNS = ("task", "backbone", "method", "stream", "decrement", "imputer", "seed", "rows", *METRICS)
 LABELS = {"backbone": "backbone_label", "method": "label", "imputer": "imputer_label"}
 """The columns that tell apart entries of one name: the spec's label, or the differing settings."""
@@ -52,9 +57,8 @@ def collect(out: Path, runs: list[Run]) -> pd.DataFrame:
             settings = _settings(run, kind)
             name = settings["name"]
             differing = {key: settings[key] for key in varying[kind][name]}
-            spelt = ", ".join(f"{key}={value}" for key, value in differing.items())
             row |= {kind: name} | {columns[kind][key]: value for key, value in differing.items()}
-            row[LABELS[kind]] = run.labels.get(kind, f"{name} ({spelt})" if spelt else name)
+            row[LABELS[kind]] = run.labels.get(kind, _label(kind, name, differing))
         removal = Removal(**run.removal)
         row |= {"removal": removal.pick, "draw": removal.draw, "after": removal.after}
         row["decrement_label"] = removal.describe(run.decrement)
@@ -69,6 +73,13 @@ def read_results(out: Path, name: str = "results.csv") -> pd.DataFrame:
     """An output folder's `results.csv`, or another table of runs."""
     names = dict.fromkeys(["task", "run", "skipped", "error", *LABELS.values()], "str")
     return pd.read_csv(out / name, dtype=names, keep_default_na=False, na_values=[""])
+
+
+def _label(kind: str, name: str, differing: dict[str, Any]) -> str:
+    """The name, with those of the differing settings that are not at their defaults."""
+    usual = {field.name: field.default for field in dataclasses.fields(KINDS[kind][name])}
+    changed = [f"{k}={v}" for k, v in differing.items() if k not in usual or v != usual[k]]
+    return f"{name} ({', '.join(changed)})" if changed else name
 
 
 def _settings(run: Run, kind: str) -> dict[str, Any]:
