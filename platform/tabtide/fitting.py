@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from tabtide.data.source import Source
-from tabtide.impute import IMPUTERS, cost
+from tabtide.impute import IMPUTERS, cost, lookalikes
 from tabtide.methods import METHODS
 from tabtide.models import BACKBONES
 from tabtide.models.model import Model
@@ -21,6 +22,8 @@ class Fitting:
     seed: int
     summaries: Collection[str]
     """The summaries to prepare, as `summary_keys` names them."""
+    checkpoint: Path | None = None
+    """A file in which Ray Train keeps its progress, for a driver that is started again."""
 
     def run(self, team: Team) -> Model:
         """Train with the team. Only the first worker's model gets the summaries."""
@@ -41,7 +44,7 @@ def usual_summaries(also: Iterable[str] = ()) -> list[str]:
     """The summaries of absent columns, of every cheap method, and of the methods in `also`."""
     also = [name for name in also if METHODS[name]]
     methods = [name for name in METHODS if name in also or not METHODS[name].costly]
-    return [cost.KEY, *summary_keys(methods, IMPUTERS)]
+    return [cost.KEY, lookalikes.KEY, *summary_keys(methods, IMPUTERS)]
 
 
 def prepare(model: Model, source: Source, keys: Iterable[str], seed: int) -> None:
@@ -53,6 +56,8 @@ def prepare(model: Model, source: Source, keys: Iterable[str], seed: int) -> Non
         if key == cost.KEY:
             budget = model.backbone.probe_rows
             model.summaries[key] = cost.prepare(model.scores, source, budget)
+        elif key == lookalikes.KEY:
+            model.summaries[key] = lookalikes.prepare(source)
         elif kind == "imputer":
             model.summaries[key] = IMPUTERS[name].prepare(source)
         elif METHODS[name].obstacle(model):

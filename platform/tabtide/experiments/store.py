@@ -8,10 +8,14 @@ from filelock import FileLock
 
 from tabtide import storage
 from tabtide.data.tasks import Task
+from tabtide.errors import UnsupportedError
 from tabtide.experiments.executor import Executor
 from tabtide.experiments.plan import Run, task_source
 from tabtide.fitting import Fitting, prepare, summary_keys
+from tabtide.models import BACKBONES
 from tabtide.models.model import Model
+
+CHECKPOINT = "checkpoint.safetensors"
 
 
 class ModelStore:
@@ -19,6 +23,8 @@ class ModelStore:
 
     def __init__(self, folder: Path, tasks: Mapping[str, Task]) -> None:
         self.folder = folder
+        self.refused: dict[str, UnsupportedError] = {}
+        """Why a model could not be trained, by its key."""
         self._source = lru_cache(maxsize=1)(lambda name: task_source(tasks[name]))
 
     def missing(self, runs: Iterable[Run]) -> dict[str, list[Run]]:
@@ -33,12 +39,20 @@ class ModelStore:
 
         def fittings() -> Iterator[tuple[str, Fitting]]:
             for key, group in self.missing(runs).items():
-                run = group[0]
-                yield key, Fitting(self._source(run.task), run.backbone, run.seed, _needs(group))
+                run, checkpoint = group[0], self.folder / key / CHECKPOINT
+                source = self._source(run.task)
+                try:
+                    BACKBONES.create(run.backbone).check(source)
+                except UnsupportedError as reason:
+                    self.refused[key] = reason
+                    done()
+                else:
+                    yield key, Fitting(source, run.backbone, run.seed, _needs(group), checkpoint)
 
         for key, model in executor.train(fittings()):
             with self._lock(key):
                 model.save(self.folder / key)
+            (self.folder / key / CHECKPOINT).unlink(missing_ok=True)
             done()
 
     def load(self, runs: list[Run]) -> Model:

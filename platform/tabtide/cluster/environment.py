@@ -1,0 +1,43 @@
+"""The settings that keep a Ray on one machine to itself."""
+
+import os
+import secrets
+import site
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+LOOPBACK = {
+    # Despite its name, this binds Ray to loopback on Linux too, and spares it a DNS look-up.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+}
+
+
+def private_ray(home: Path) -> dict[str, str]:
+    """The environment for starting a Ray on loopback, with a new token and a home of its own."""
+    # Without this file in its home, Ray's head probes the metadata addresses of three clouds.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    return LOOPBACK | {
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "HOME": str(home),
+        "USERPROFILE": str(home),
+        "PYTHONUSERBASE": site.getuserbase(),
+    }
+
+
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables within a block."""
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
