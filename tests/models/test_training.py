@@ -1,0 +1,86 @@
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from tables import make_table
+
+import tabtide
+from tabtide import trees
+from tabtide.data.source import Source
+from tabtide.models.mlp import MLP
+from tabtide.models.team import Team
+
+
+@dataclass
+class Recorder(Team):
+    """Keeps every checkpoint, and starts from the one that it is given."""
+
+    start: bytes | None = None
+    kept: list = field(default_factory=list)
+
+    def wants_checkpoint(self):
+        return True
+
+    def checkpoint(self, state):
+        self.kept.append(state)
+
+    def restore(self):
+        return self.start
+
+
+@pytest.fixture(scope="module")
+def source():
+    return Source.fit(make_table(1200), make_table(300, seed=1), "y")
+
+
+def fit(source, team, **settings):
+    backbone = MLP(**{"width": 16, "epochs": 4} | settings)
+    backbone.fit(source, 0, team)
+    return backbone.outputs(source.validation.rows)
+
+
+def test_a_resumed_run_repeats_an_unbroken_one(source):
+    unbroken = fit(source, first := Recorder(), dropout=0.1)
+    resumed = fit(source, second := Recorder(start=first.kept[1]), dropout=0.1)
+    assert len(second.kept) == 2
+    np.testing.assert_array_equal(resumed, unbroken)
+
+
+def test_the_best_epoch_is_kept_and_patience_ends_the_run(source):
+    settings = {"width": 128, "epochs": 100, "patience": 3, "masking": False, "averaging": 0}
+    logits = fit(source, team := Recorder(), **settings)
+    epochs, stale, best, _ = trees.unpack(team.kept[-1])["progress"]
+    loss = torch.nn.functional.cross_entropy(
+        torch.from_numpy(logits), torch.from_numpy(source.validation.labels)
+    )
+    assert (stale, epochs < 100) == (3, True)
+    assert loss.item() == pytest.approx(best, rel=1e-5)
+
+
+def test_workers_take_disjoint_shares_of_a_batch_of_512(source):
+    seen = []
+
+    class Spy(MLP):
+        def loss(self, network, rows, labels):
+            seen.append(set(rows.cells[:, 0]))
+            return super().loss(network, rows, labels)
+
+    for rank in range(2):
+        Spy(width=4, epochs=1, masking=False).fit(source, 0, Team(rank=rank, size=2))
+    steps = len(seen) // 2
+    assert {len(a | b) for a, b in zip(seen[:steps], seen[steps:], strict=True)} == {512}
+    assert {len(share) for share in seen} == {256}
+
+
+def test_training_leaves_the_callers_table_and_random_state_alone():
+    frame, state = make_table(300), torch.get_rng_state()
+    tabtide.train(frame, "y", "mlp", width=8, epochs=1)
+    pd.testing.assert_frame_equal(frame, make_table(300))
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_divergence_is_an_error(source):
+    with pytest.raises(tabtide.TabtideError, match="diverged"):
+        fit(source, Team(), lr=1e30, epochs=2)
