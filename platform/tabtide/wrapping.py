@@ -12,6 +12,7 @@ from tabtide.data.source import Labelled, Source, with_labels
 from tabtide.data.target import Problem
 from tabtide.errors import TabtideError
 from tabtide.fitting import prepare, usual_summaries
+from tabtide.impute import lookalikes
 from tabtide.models.model import Model
 from tabtide.models.wrapped.columns import read_columns
 from tabtide.models.wrapped.estimator import Estimator
@@ -90,7 +91,7 @@ def _summarise(
     keys, rows = usual_summaries(costly), model.encode(frame)
     if labels is None:
         part = Labelled(rows, np.zeros(len(rows), dtype=np.int64))
-        keys = [key for key in keys if key.startswith("imputer/")]
+        keys = [key for key in keys if key.startswith("imputer/") or key == lookalikes.KEY]
     else:
         encoded = model.target.encode(labels)
         known = np.flatnonzero(encoded < (len(model.classes) or np.inf))

@@ -43,7 +43,7 @@ def run_spec(
     runs = [run for task in tasks.values() for run in plan(spec, task)]
     with folder.claim(out):
         store = ModelStore(spec.models or out / "models", tasks)
-        if todo := [r for r in runs if not (results.run_folder(out, r.key) / RESULT).exists()]:
+        if todo := [run for run in runs if not _finished(out, run)]:
             with connect(spec) as executor:
                 if untrained := len(store.missing(todo)):
                     store.train(todo, executor, _bar(progress, "Training", untrained))
@@ -55,6 +55,11 @@ def run_spec(
     return table
 
 
+def _finished(out: Path, run: Run) -> bool:
+    recorded = (results.run_folder(out, run.key) / RESULT).exists()
+    return recorded and results.read_result(out, run.key).get("final", True)
+
+
 def _feeds(
     runs: list[Run],
     tasks: dict[str, Task],
@@ -64,7 +69,18 @@ def _feeds(
     done: Callable[[], None],
 ) -> Iterator[Feed]:
     """A feed for each run that its model supports. The others are recorded as skipped."""
-    for group in by_model(runs).values():
+
+    def skip(run: Run, reason: UnsupportedError, final: bool) -> None:
+        record = {"run": vars(run), "skipped": str(reason), "final": final}
+        path = results.run_folder(out, run.key) / RESULT
+        storage.write_json(path, {"format": storage.FORMAT, **record})
+        done()
+
+    for key, group in by_model(runs).items():
+        if key in store.refused:
+            for run in group:
+                skip(run, store.refused[key], final=False)  # its weights may yet be fetched
+            continue
         task, model = tasks[group[0].task], store.load(group)
         encoded = encode_split(task, spec.split, model)
         if not (shift := shift_file(out, task.digest, spec.split)).exists():
@@ -77,9 +93,7 @@ def _feeds(
                 settled = replace(run, imputer=run.adapter(model).settings["imputer"])
                 evaluator = Evaluator(run, task, model, encoded)
             except UnsupportedError as reason:
-                skipped = {"format": storage.FORMAT, "run": vars(run), "skipped": str(reason)}
-                storage.write_json(place / RESULT, skipped)
-                done()
+                skip(run, reason, final=True)
             else:
                 yield Feed(settled, model, evaluator, place, spec.shard_size, done)
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.sparse.linalg import lsqr
 
 from tabtide.data.columns import Category, Number
 from tabtide.data.rows import Rows
@@ -15,18 +16,28 @@ from tabtide.impute.mixture import Mixture
 
 MAX_ROWS = 8192
 MAX_CELLS = 2**21
-MAX_RANK = 32
+MAX_CLASSES = 8
+"""Rarer classes than these are summarised as one."""
+DAMPING = 4.5
+PLAUSIBILITY = 0.01
+"""The weight of a category's log-probability, against the square of its error in the target."""
 
 
 @dataclass(kw_only=True)
 class Conditional(Imputer):
-    """Each absent column's expected value or likeliest category, given the present columns."""
+    """What each absent column is expected to be, given the present ones."""
 
     @classmethod
     def prepare(cls, source: Source) -> Any:
-        rows, _ = source.train.sample(min(MAX_ROWS, MAX_CELLS // source.schema.layout.width))
-        x = _coordinates(rows)
-        return Mixture.fit(x, [np.arange(len(x))], min(MAX_RANK, x.shape[1]))._asdict()
+        rows, labels = source.train.sample(_capacity(source.schema))
+        x, y, strata = _coordinates(rows), labels[:, None], np.zeros(len(rows), dtype=int)
+        if source.target.classes:
+            ranks = np.argsort(np.argsort(-np.bincount(labels), kind="stable"))
+            strata = ranks[labels].clip(max=MAX_CLASSES)
+            y = np.eye(strata.max() + 1)[strata]
+        centred, y = x - x.mean(axis=0), (y - y.mean(axis=0)) / (y.var(axis=0).sum() ** 0.5 or 1)
+        effects = np.column_stack([lsqr(centred, each, DAMPING, iter_lim=30)[0] for each in y.T])
+        return {"mixture": Mixture.fit(x, strata)._asdict(), "effects": effects}
 
     def start(self, schema: Schema, summary: Any, seed: int) -> None:
         if summary is None:
@@ -34,36 +45,62 @@ class Conditional(Imputer):
                 "conditional needs a summary of source rows that this model lacks. "
                 "Wrap it with validation rows."
             )
-        self._mixture, self._schema = Mixture(**summary), schema
+        self._mixture, self._effects = Mixture(**summary["mixture"]), summary["effects"]
         self._features = np.delete(schema.layout.origins, schema.layout.flags)
 
     def fill(self, rows: Rows) -> Rows:
-        if rows.absent is None or not rows.absent.any():
+        if not rows.absent_columns:
             return rows
-        x = _coordinates(rows)
-        for pattern, members in _patterns(rows.absent):
-            unseen = pattern[self._schema.owners[self._features]]
-            x[np.ix_(members, unseen)] = self._mixture.expect(x[members], ~unseen)
-        return rows.filled(self._cells(x, np.flatnonzero(rows.absent.any(axis=0))))
+        parts = rows.batches(_capacity(rows.schema))
+        return rows.filled(np.concatenate([self._guess(part) for part in parts]))
 
-    def _cells(self, x: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-        """Turn expected coordinates into the features of the wanted columns."""
-        schema = self._schema
-        cells = np.full((len(x), len(schema.features)), np.nan)
-        for i in np.flatnonzero(np.isin(schema.owners, wanted)):
-            feature, block = schema.features[i], x[:, self._features == i]
-            if not feature.levels:
-                cells[:, i] = feature.mean + feature.scale * block[:, 0]
+    def _guess(self, rows: Rows) -> np.ndarray:
+        """Values for the features of the absent columns."""
+        assert rows.absent is not None
+        schema, x = rows.schema, _coordinates(rows)
+        for pattern, members in _patterns(rows.absent):
+            unseen = pattern[schema.owners[self._features]]
+            x[np.ix_(members, unseen)] = self._mixture.expect(x[members], ~unseen)
+
+        cells, gone = rows.cells.copy(), rows.absent[:, schema.owners]
+        owed = np.zeros((len(rows), self._effects.shape[1]))
+        for i in np.flatnonzero(gone.any(axis=0)):
+            feature, own, members = schema.features[i], self._features == i, gone[:, i]
+            expected = x[np.ix_(members, own)]
+            if feature.levels:
+                choice = _choose(expected, self._effects[own], owed[members], feature.levels)
+                cells[members, i], owed[members] = choice
             else:
-                # The last slot of a large category is shared by its rarest levels.
-                own = block[:, :-1] if feature.levels > block.shape[1] else block
-                cells[:, i] = own.argmax(axis=1)
-        for column, start in ((schema.columns[i], schema.starts[i]) for i in wanted):
+                cells[members, i] = feature.mean + feature.scale * expected[:, 0]
+
+        for column, start in zip(schema.columns, schema.starts, strict=True):
             if not isinstance(column, Category):
                 cells[:, start] = cells[:, start].clip(column.low, column.high)
             if isinstance(column, Number) and column.has_empties:
                 cells[cells[:, start + 1] == 1, start] = np.nan
         return cells
+
+
+def _choose(
+    shares: np.ndarray, effects: np.ndarray, owed: np.ndarray, levels: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """A likely level with about the expected effect on the target, and the effect still owed.
+
+    The likeliest level can be a poor stand-in: of 24 hours it may well be the rush hour. What one
+    category's choice misses, the next one makes up for.
+    """
+    shares = shares.clip(1e-4)
+    shares /= shares.sum(axis=1, keepdims=True)
+    wanted = owed + shares @ effects
+    misfit = (effects**2).sum(axis=1) - 2 * wanted @ effects.T - PLAUSIBILITY * np.log(shares)
+    # The last slot of a large category is shared by its rarest levels.
+    codes = (misfit[:, :-1] if levels > len(effects) else misfit).argmin(axis=1)
+    return codes, wanted - effects[codes]
+
+
+def _capacity(schema: Schema) -> int:
+    """How many rows to hold at a time."""
+    return min(MAX_ROWS, MAX_CELLS // schema.layout.width)
 
 
 def _coordinates(rows: Rows) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Mapping
+from itertools import islice
 from typing import Any
 
 import pandas as pd
@@ -10,10 +11,11 @@ from tabtide.data.rows import Rows
 from tabtide.data.schema import Schema
 from tabtide.data.target import Target
 from tabtide.errors import TabtideError, listing, unknown
-from tabtide.impute import cost
-from tabtide.impute.lookalikes import looks_like
+from tabtide.impute import cost, lookalikes
 
 log = logging.getLogger(__name__)
+
+MAX_NAMED = 10
 
 
 class Intake:
@@ -23,11 +25,11 @@ class Intake:
         self,
         schema: Schema,
         target: Target,
-        summary: Any,
+        summaries: Mapping[str, Any],
         rename: Mapping[str, str] | None = None,
         absent: Collection[str] = (),
     ) -> None:
-        self.schema, self.target, self.summary = schema, target, summary
+        self.schema, self.target, self.summaries = schema, target, summaries
         self.rename = {str(header): str(name) for header, name in (rename or {}).items()}
         self.absent = [absent] if isinstance(absent, str) else sorted(map(str, absent))
         for name in (*self.rename.values(), *self.absent):
@@ -53,12 +55,12 @@ class Intake:
             return {"absent": [], "expected_cost": {}}
         if (headers := tuple(frame.columns.tolist())) not in self._cleared:
             self._refuse_lookalikes(frame, absent)
-            self._cleared.add(headers)
+            if len(frame) >= lookalikes.MIN_CELLS:
+                self._cleared.add(headers)
         if (key := tuple(absent)) not in self._costs:
             mask = pd.Index(self.schema.names).isin(absent)
-            self._costs[key] = (
-                cost.expected(self.summary, self.target, mask) if self.summary else {}
-            )
+            summary = self.summaries.get(cost.KEY)
+            self._costs[key] = cost.expected(summary, self.target, mask) if summary else {}
             log.warning(
                 "Absent: %s (%d of the model's %d columns). %s",
                 *(listing(absent, most=50), len(absent), len(mask), _worded(self._costs[key])),
@@ -71,16 +73,15 @@ class Intake:
         doubtful = [
             c for c in self.schema.columns if c.name in absent and c.name not in self.absent
         ]
-        pairs = [
-            (str(header), column.name)
+        strangers = (
+            lookalikes.Stranger(str(header), cells, self.summaries.get(lookalikes.KEY, {}))
             for header, cells in frame.items()
             if header not in used and str(header).strip().casefold() not in known
-            for column in doubtful
-            if looks_like(str(header), cells, column)
-        ]
-        if pairs:
-            header, name = pairs[0]
-            more = f" The same goes for {listing(pairs[1:])}." if pairs[1:] else ""
+        )
+        best = ((s.header, s.likeliest(doubtful)) for s in strangers)
+        if pairs := list(islice((pair for pair in best if pair[1]), MAX_NAMED)):
+            (header, name), *others = pairs
+            more = "".join(f" {theirs!r} looks like {ours!r}." for theirs, ours in others)
             raise TabtideError(
                 f"The model's column {name!r} is absent, and {header!r} looks like it under "
                 f"another name. If it is, pass rename={{{header!r}: {name!r}}} (--rename "

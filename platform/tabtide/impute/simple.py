@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 
 from tabtide.data.columns import Category, Column, Date
+from tabtide.data.notation import HUGE
 from tabtide.data.rows import Rows
 from tabtide.data.schema import Schema
+from tabtide.errors import UnsupportedError
 from tabtide.impute.imputer import Imputer
 
 
@@ -22,6 +24,7 @@ class Constant(Imputer, ABC):
         """A number, a category's code, or a date in days since 1970."""
 
     def start(self, schema: Schema, summary: Any, seed: int) -> None:
+        _require_values(schema)
         self._values = np.hstack([features(c, np.array([self.value(c)])) for c in schema.columns])
 
     def fill(self, rows: Rows) -> Rows:
@@ -53,6 +56,7 @@ class Random(Imputer):
     """A uniform draw from the source's range or categories, for each cell."""
 
     def start(self, schema: Schema, summary: Any, seed: int) -> None:
+        _require_values(schema)
         self._salts = np.random.default_rng(seed).integers(2**63, size=len(schema.columns))
 
     def fill(self, rows: Rows) -> Rows:
@@ -72,6 +76,16 @@ class Random(Imputer):
                 draws = column.low + draws * (column.high - column.low)
             values[:, rows.schema.owners == i] = features(column, draws)
         return rows.filled(values)
+
+
+def _require_values(schema: Schema) -> None:
+    if all(
+        c.levels == [None] if isinstance(c, Category) else c.high == HUGE for c in schema.columns
+    ):
+        raise UnsupportedError(
+            "This model knows only its columns' names, and cannot fill them. "
+            "Wrap it with validation rows."
+        )
 
 
 def features(column: Column, values: np.ndarray) -> np.ndarray:

@@ -28,6 +28,9 @@ class Backbone(ABC):
     probe_rows: ClassVar[int] = 16_384
     """Predictions that training may spend on measuring what absent columns cost."""
 
+    def check(self, source: Source) -> None:  # noqa: B027  (most backbones take any task)
+        """Raise `UnsupportedError` if `fit` would. A grid asks first, and skips the model."""
+
     @abstractmethod
     def fit(self, source: Source, seed: int, team: Team) -> None:
         """Learn from the source rows."""

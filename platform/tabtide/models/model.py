@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 
 from tabtide import storage, trees
-from tabtide.data.reading import as_frame
 from tabtide.data.rows import Rows
 from tabtide.data.schema import Schema
 from tabtide.data.target import Target
-from tabtide.impute import IMPUTERS, cost
+from tabtide.impute import IMPUTERS
 from tabtide.impute.imputer import Imputer
 from tabtide.impute.intake import Intake
 from tabtide.models import BACKBONES
@@ -61,7 +60,7 @@ class Model:
         The result's `attrs` say which columns were absent, and what that is expected to cost.
         """
         intake = self.intake(rename, absent)
-        frame = intake.table(as_frame(frame))
+        frame = intake.table(self.schema.table(frame))
         rows = self.encode(frame)
         attrs = intake.review(frame, rows)
         scores = self.scores(self.imputer(imputer).fill(rows))
@@ -71,7 +70,7 @@ class Model:
 
     def intake(self, rename: Mapping[str, str] | None, absent: Collection[str]) -> Intake:
         """The check that users' tables pass through, given what they say of the columns."""
-        return Intake(self.schema, self.target, self.summaries.get(cost.KEY), rename, absent)
+        return Intake(self.schema, self.target, self.summaries, rename, absent)
 
     def encode(self, frame: pd.DataFrame) -> Rows:
         """Parse a table into the rows that the backbone reads."""

@@ -5,8 +5,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-import yaml
 from pydantic import BaseModel, Field, ValidationError, model_validator
+from ruamel.yaml import YAML, YAMLError
 
 from tabtide.data.schema import Kind
 from tabtide.errors import TabtideError, UnsupportedError, listing
@@ -43,7 +43,7 @@ class Description(BaseModel, extra="forbid"):
         """Read and check a description file."""
         try:
             return cls.model_validate(_parse(path.read_bytes()))
-        except yaml.YAMLError as error:
+        except YAMLError as error:
             raise TabtideError(f"{path} is not valid YAML: {error}") from None
         except ValidationError as error:
             raise TabtideError(f"In {path}: {explain(error)}") from None
@@ -68,5 +68,5 @@ def shipped_for(columns: Collection[str]) -> Path:
 
 @lru_cache(maxsize=32)
 def _parse(content: bytes) -> Any:
-    # The base loader keeps every scalar as text, so that a category called No is not a boolean.
-    return yaml.load(content, yaml.BaseLoader)
+    # The base loader keeps every scalar as text, so that categories such as 007 stay as written.
+    return YAML(typ="base", pure=True).load(content)

@@ -33,14 +33,14 @@ as listed if there is a list
 
 def first_prompt(description: Description) -> str:
     """The one question that is asked about a table."""
-    columns = (
-        f"- {quote(name)}: {quote(column.model_dump(exclude_defaults=True) | {'type': column.type})}"
+    columns = {
+        name: column.model_dump(exclude_defaults=True) | {"type": column.type}
         for name, column in description.columns.items()
-    )
+    }
     return _PROMPT.format(
         background=quote(description.background.strip()),
         goal=quote(description.goal.strip()),
-        columns="\n".join(columns),
+        columns="\n".join(f"- {quote(name)}: {quote(said)}" for name, said in columns.items()),
     )
 
 
