@@ -13,7 +13,7 @@ import pandas as pd
 from pydantic import BaseModel, Field
 
 from tabtide.data.moments import Order, date_order, dates
-from tabtide.data.notation import EMPTY_SPELLINGS, numbers
+from tabtide.data.notation import EMPTY_SPELLINGS, distinct_text, has, numbers
 
 WILD = 1e4
 """A value this many median deviations out is a slip or a sentinel, and sets no scale."""
@@ -40,13 +40,15 @@ class Number(BaseModel):
     low: float
     high: float
     has_empties: bool
+    percent: bool = False
+    """Whether the source wrote percent signs. If not, 12% might be 12 or 0.12, and is refused."""
 
     @classmethod
-    def fit(cls, name: str, cells: pd.Series) -> Self:
-        values = numbers(cells)
-        mean, scale, low, high = summary(_tame(values))
-        has_empties = bool(np.isnan(values).any())
-        return cls(name=name, mean=mean, scale=scale, low=low, high=high, has_empties=has_empties)
+    def fit(cls, name: str, cells: pd.Series, *, whole_range: bool = False) -> Self:
+        percent = cells.dtype.kind == "O" and has(distinct_text(cells)[1], "%$")
+        values = numbers(cells, percent)
+        summary = _summary(values if whole_range else _tame(values))
+        return cls(name=name, **summary, has_empties=bool(np.isnan(values).any()), percent=percent)
 
     @property
     def features(self) -> list[Feature]:
@@ -54,7 +56,7 @@ class Number(BaseModel):
         return [value, Feature(f"{self.name} is empty", 2)] if self.has_empties else [value]
 
     def encode(self, cells: pd.Series) -> Sequence[np.ndarray]:
-        values = numbers(cells)
+        values = numbers(cells, self.percent)
         return [values, np.isnan(values)] if self.has_empties else [values]
 
     def decode(self, values: np.ndarray) -> Any:
@@ -111,9 +113,8 @@ class Date(BaseModel):
     def fit(cls, name: str, cells: pd.Series) -> Self:
         order = date_order(cells)
         days, calendar = _calendar(dates(cells, order))
-        mean, scale, low, high = summary(days)
         parts = [part for part, codes in calendar.items() if pd.Series(codes).nunique() > 1]
-        return cls(name=name, mean=mean, scale=scale, low=low, high=high, parts=parts, order=order)
+        return cls(name=name, **_summary(days), parts=parts, order=order)
 
     @property
     def features(self) -> list[Feature]:
@@ -184,16 +185,16 @@ def fold(value: Scalar) -> Scalar:
     if text in ("true", "false"):
         return text == "true"
     if not _NUMERAL.fullmatch(text) or len(text) > 100:
-        return text.replace("’", "'").replace("\u200b", "")
+        return text.replace("’", "'").replace("\u200b", "").removesuffix(".")
     return int(text) if text.isdecimal() else float(text.replace(",", "."))
 
 
-def summary(values: np.ndarray) -> tuple[float, float, float, float]:
-    """The mean, scale, lowest and highest of the known values."""
+def _summary(values: np.ndarray) -> dict[str, Any]:
     known = values[~np.isnan(values)]
     if not len(known):
-        return 0.0, 1.0, 0.0, 0.0
-    return float(known.mean()), float(known.std()) or 1.0, float(known.min()), float(known.max())
+        known = np.zeros(1)
+    scale = known.std() or 1.0
+    return {"mean": known.mean(), "scale": scale, "low": known.min(), "high": known.max()}
 
 
 def _tame(values: np.ndarray) -> np.ndarray:

@@ -9,6 +9,8 @@ from tabtide.data.columns import Column
 MAX_SLOTS = 32
 """One-hot slots of a category. The rarest levels of a larger one share the last."""
 MAX_DEVIATIONS = 10.0
+_BLOCK_CELLS = 1 << 16
+"""Rows are laid out in blocks of this size, which bounds the memory beside the result."""
 
 
 class DenseLayout:
@@ -34,17 +36,27 @@ class DenseLayout:
         self._mean, self._scale, low, high = np.reshape(summaries, (-1, 4)).T
         self._low = np.maximum(low, self._mean - MAX_DEVIATIONS * self._scale)
         self._high = np.minimum(high, self._mean + MAX_DEVIATIONS * self._scale)
+        self._last_slots = self.slots - 1.0
+        self._block_rows = max(_BLOCK_CELLS // len(features), 1)
 
     def __call__(self, cells: np.ndarray) -> np.ndarray:
         dense = np.zeros((len(cells), self.width), dtype=np.float32)
-        values = (cells[:, self.numbers].clip(self._low, self._high) - self._mean) / self._scale
-        unknown = np.isnan(values)
-        values[unknown] = 0
-        dense[:, : self.flags.start] = values
-        dense[:, self.flags] = unknown
-        codes = cells[:, self.categories]
-        # fmin turns NaN into the last slot, which then gets a zero.
-        slots = np.fmin(codes, self.slots - 1).astype(np.intp) + self.offsets
-        slots += np.arange(0, dense.size, self.width)[:, None]
-        dense.reshape(-1)[slots] = ~np.isnan(codes)
+        for start in range(0, len(cells), self._block_rows):
+            block = slice(start, start + self._block_rows)
+            self._write_numbers(cells[block, self.numbers], dense[block])
+            self._write_categories(cells[block].take(self.categories, axis=1), dense[block])
         return dense
+
+    def _write_numbers(self, values: np.ndarray, dense: np.ndarray) -> None:
+        values = (np.minimum(np.maximum(values, self._low), self._high) - self._mean) / self._scale
+        if (unknown := np.isnan(values)).any():
+            values[unknown] = 0
+            dense[:, self.flags] = unknown
+        dense[:, : self.flags.start] = values
+
+    def _write_categories(self, codes: np.ndarray, dense: np.ndarray) -> None:
+        # fmin turns NaN into the last slot, which then gets a zero.
+        slots = np.fmin(codes, self._last_slots).astype(np.intp)
+        slots += self.offsets
+        slots += np.arange(len(dense))[:, None] * self.width
+        dense.reshape(-1)[slots.reshape(-1)] = (codes == codes).astype(np.float32).reshape(-1)

@@ -16,6 +16,7 @@ from tabtide.errors import TabtideError, listing
 _BLOCK_CELLS = 1 << 15
 _BLOCK_COLUMNS = 64
 """Columns are taken in blocks of at most this size, whose work stays in the processor's cache."""
+_FEW_ROWS = 16
 
 
 class Slot(NamedTuple):
@@ -54,7 +55,7 @@ class Encoder:
         arrays = list(frame._iter_column_arrays())
         features = np.full((self._width, rows), np.nan)
         size = min(max(_BLOCK_CELLS // max(rows, 1), 1), _BLOCK_COLUMNS)
-        for kind, slots in plan.slots.items():
+        for kind, slots in plan.slots.items() if rows else ():
             for storage, alike in _by_storage(slots, arrays).items():
                 for first in range(0, len(alike), size):
                     block = alike[first : first + size]
@@ -117,7 +118,7 @@ def _encode(
     starts, cells = [slot.start for slot in block], [arrays[slot.position] for slot in block]
     if kind == "category":
         codes = [slot.column.codes for slot in block if isinstance(slot.column, Category)]
-        features[starts] = _look_up(codes, *_factorize(storage, cells))
+        features[starts] = _look_up(codes, storage, cells)
     elif kind == "number" and isinstance(storage, np.dtype) and storage.kind in "fiub":
         features[starts] = bounded(np.array(cells, dtype=float))
     else:
@@ -129,9 +130,7 @@ def _encode(
 def _factorize(storage: Any, cells: list[Any]) -> tuple[np.ndarray, list[Any]]:
     """For the columns' cells, end to end, their positions in a list of values, and that list."""
     if storage is pd.arrays.ArrowStringArray:
-        chunks = [chunk for array in cells for chunk in array.__arrow_array__().chunks]
-        joined = pa.concat_arrays(chunks or [pa.array([], pa.large_string())])
-        coded = joined.dictionary_encode(null_encoding="encode")
+        coded = _joined(cells).dictionary_encode(null_encoding="encode")
         return coded.indices.to_numpy(), coded.dictionary.to_pylist()
     if isinstance(storage, np.dtype):
         positions, distinct = pd.factorize(np.concatenate(cells), use_na_sentinel=False)
@@ -147,8 +146,18 @@ def _factorize(storage: Any, cells: list[Any]) -> tuple[np.ndarray, list[Any]]:
     return np.concatenate(parts), values
 
 
-def _look_up(codes: list[Codes], positions: np.ndarray, values: list[Any]) -> np.ndarray:
+def _joined(cells: list[Any]) -> pa.Array:
+    return pa.concat_arrays([chunk for array in cells for chunk in array.__arrow_array__().chunks])
+
+
+def _look_up(codes: list[Codes], storage: Any, cells: list[Any]) -> Any:
     """Code each pair of column and value once, however many cells hold it."""
+    if len(cells[0]) <= _FEW_ROWS and storage is not pd.arrays.ArrowStringArray:
+        return [
+            [each[value] for value in array.tolist()]
+            for each, array in zip(codes, cells, strict=True)
+        ]
+    positions, values = _factorize(storage, cells)
     count = len(values)
     pairs = positions.reshape(len(codes), -1) + count * np.arange(len(codes))[:, None]
     occurs = np.zeros(len(codes) * count, dtype=bool)

@@ -1,28 +1,24 @@
-"""Turn a text file or a workbook into a grid: columns of text, with a row for each of the file's."""
+"""Turn a text file or a workbook into a grid: columns of text, with all the rows of the file."""
 
+import csv
 import io
 import json
-import re
-import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime, time
-from pathlib import Path
+from itertools import islice, zip_longest
 from typing import Any, NamedTuple
 
-import duckdb
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from tabtide.errors import TabtideError
 
+MAX_COLUMNS = 25_000
 DELIMITERS = ("\t", ";", "|", ",")  # on a tie the first wins, since cells often hold commas
-SNIFFED_ROWS = 200
-# Stands in for blank lines, which DuckDB would skip. As its null, it also leaves null to mean
-# "the row ended before this cell", apart from an empty cell.
-_BLANK = "\x1e"
-_DIALECT = f"""header=false, skip=0, quote='"', escape='"', comment='', nullstr='{_BLANK}',
-    null_padding=true, parallel=false, all_varchar=true"""
+_SNIFFED_ROWS = 200
+_CHUNK_ROWS = 2048
 
 
 class Grid(NamedTuple):
@@ -38,57 +34,12 @@ def text_grid(content: bytes, encoding: str | None = None) -> Grid:
     """Split delimited text, which is in UTF-8, -16 or -32 unless `encoding` says otherwise."""
     text = content.decode(encoding or json.detect_encoding(content), errors="replace")
     undecoded = "\ufffd" in text and "\ufffd".encode() not in content
-    text = text.removeprefix("\ufeff")
-    text = io.StringIO(text, newline=None).read().rstrip("\n\x1a")
-    if not text.strip():
-        return Grid([])
-    marked = re.sub(r"(?m)^\n", _BLANK + "\n", text) if "\n\n" in "\n" + text else text
-    settings: dict[str, Any] = {"threads": 1, "autoinstall_known_extensions": False}
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=settings) as database:
-        path = Path(folder, "table.csv")
-        path.write_bytes(marked.encode() + b"\n")
-        present = [delimiter for delimiter in DELIMITERS if delimiter in text[:1_000_000]] or [","]
-        samples = {delimiter: _sample(database, path, delimiter) for delimiter in present}
-        delimiter = max(samples, key=lambda each: _regular_rows(samples[each]))
-        table = _read(database, path, delimiter, samples[delimiter].num_columns)
-    columns = [column.combine_chunks() for column in table.columns]
-    if marked != text:
-        columns = [pc.replace_substring(column, _BLANK, "") for column in columns]
-    return Grid(columns, delimiter, undecoded)
-
-
-def _sample(database: duckdb.DuckDBPyConnection, path: Path, delimiter: str) -> pa.Table:
-    """Let DuckDB sniff the first rows under one delimiter.
-
-    Left to choose among them all, it takes a title or decimal commas for the table's shape.
-    """
-    options = f"delim=?, sample_size={SNIFFED_ROWS}, ignore_errors=true, {_DIALECT}"
-    try:
-        query = f"FROM read_csv(?, {options}) LIMIT {SNIFFED_ROWS}"
-        return pa.table(database.execute(query, [str(path), delimiter]).arrow())
-    except duckdb.Error:
-        return pa.table({})
-
-
-def _regular_rows(sample: pa.Table) -> int:
-    """Count the rows that have the commonest number of cells, if that is two or more."""
-    if not sample.num_rows:
-        return -1
-    widths = np.sum([column.is_valid().to_numpy() for column in sample.columns], axis=0)
-    return int(np.bincount(widths)[2:].max(initial=0))
-
-
-def _read(database: duckdb.DuckDBPyConnection, path: Path, delimiter: str, width: int) -> pa.Table:
-    if not width:
-        raise TabtideError('a cell opens with a quote (") and does not end with one.')
-    # One column to spare, so that a row with a cell too many is seen and named.
-    columns = ", ".join(f"c{position}: 'VARCHAR'" for position in range(width + 1))
-    query = f"FROM read_csv(?, delim=?, auto_detect=false, columns={{{columns}}}, {_DIALECT})"
-    try:
-        return pa.table(database.execute(query, [str(path), delimiter]).arrow())
-    except duckdb.Error as error:
-        cause = str(error).partition("Error: ")[2].partition("Possible")[0]
-        raise TabtideError(" ".join(cause.split())[:400]) from error
+    text = text.removeprefix("\ufeff").rstrip("\x1a")
+    csv.field_size_limit(max(csv.field_size_limit(), 1 << 30))
+    # The sniffers of csv and DuckDB take a title or decimal commas for the table's shape.
+    regular = {delimiter: _regular_rows(text[: 1 << 20], delimiter) for delimiter in DELIMITERS}
+    delimiter = max(regular, key=regular.__getitem__) if any(regular.values()) else ","
+    return Grid(_columns(_rows(text, delimiter)), delimiter, undecoded)
 
 
 def sheet_grids(content: bytes) -> dict[str, Grid]:
@@ -98,9 +49,51 @@ def sheet_grids(content: bytes) -> dict[str, Grid]:
     for sheet in workbook.sheets_metadata:
         if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible:
             rows = workbook.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
-            columns = zip(*rows, strict=True)
-            grids[sheet.name] = Grid([pa.array(map(_as_text, cells)) for cells in columns])
+            grids[sheet.name] = Grid(_columns([_as_text(cell) for cell in row] for row in rows))
     return grids
+
+
+def check_width(columns: int) -> None:
+    """Refuse a table that is too wide to be meant, such as one that lies on its side."""
+    if columns > MAX_COLUMNS:
+        raise TabtideError(f"{columns:,} columns are too many: the limit is {MAX_COLUMNS:,}.")
+
+
+def _rows(text: str, delimiter: str) -> Iterator[list[str]]:
+    lines = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
+    padded = f'{delimiter} "' in text
+    number = 0
+    try:
+        for row in csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=padded):
+            number += 1
+            yield row
+    except csv.Error:
+        raise TabtideError(
+            f'row {number + 1}: a cell opens with a quote (") and does not end with one.'
+        ) from None
+
+
+def _regular_rows(text: str, delimiter: str) -> int:
+    """Count the first rows that have the commonest number of cells, if that is two or more."""
+    widths: Counter[int] = Counter()
+    with suppress(TabtideError):
+        widths.update(len(row) for row in islice(_rows(text, delimiter), _SNIFFED_ROWS))
+    return max((rows for width, rows in widths.items() if width > 1), default=0)
+
+
+def _columns(rows: Iterable[Sequence[str]]) -> list[pa.Array]:
+    """Turn rows into columns, a few at a time, since Python's strings take much memory."""
+    chunks, rows = [], iter(rows)
+    while chunk := list(islice(rows, _CHUNK_ROWS)):
+        check_width(max(map(len, chunk)))
+        chunks.append((len(chunk), [pa.array(cells, pa.string()) for cells in zip_longest(*chunk)]))
+    width = max((len(columns) for _, columns in chunks), default=0)
+    return [
+        pa.concat_arrays(
+            [c[i] if i < len(c) else pa.nulls(size, pa.string()) for size, c in chunks]
+        )
+        for i in range(width)
+    ]
 
 
 def _as_text(cell: Any) -> str:

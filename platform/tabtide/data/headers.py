@@ -51,6 +51,5 @@ def check_headers(headers: Iterable[str], where: str) -> None:
     for name, count in Counter(headers).items():
         if count > 1:
             raise TabtideError(
-                f"{where} has duplicate headers: {count} columns are named {name!r}. "
-                "Rename or remove one."
+                f"{where} has {count} duplicate columns named {name!r}. Rename or remove one."
             )

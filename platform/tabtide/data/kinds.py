@@ -8,7 +8,15 @@ import pandas as pd
 import pyarrow as pa
 
 from tabtide.data.moments import are_dates, holds_dates
-from tabtide.data.notation import CODE, Numerals, distinct_text, has, matches, numbers
+from tabtide.data.notation import (
+    CODE,
+    Numerals,
+    distinct_text,
+    has,
+    matches,
+    numbers,
+    without_percent,
+)
 from tabtide.data.origin import refusal
 
 Kind = Literal["number", "category", "date"]
@@ -18,7 +26,7 @@ FEW = 20
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|idx|key|nbr|no|number|uuid)|^index|^unnamed: 0)$|[a-z](Id|ID|No)$"
 )
-_LETTERED_CODE = r"^[\d./-]*[A-Z][A-Z./-]*\d[A-Z\d./-]*$|^\d{3,}[A-Z]$"
+_LETTERED_CODE = r"^[\d./-]*[A-Z][A-Z./ -]*\d[A-Z\d./ -]*$|^\d{3,}[A-Z]$"
 
 
 def infer_kind(cells: pd.Series) -> Kind:
@@ -29,7 +37,7 @@ def infer_kind(cells: pd.Series) -> Kind:
         return "date" if cells.dtype.kind == "M" else "number"
     positions, text = distinct_text(cells)
     known = text.is_valid().to_numpy(zero_copy_only=False)
-    misfits = min(Numerals.of(text).misfits.values(), key=np.sum)
+    misfits = min(Numerals.of(without_percent(text)).misfits.values(), key=np.sum)
     if not misfits.any():
         # A category may be "None" or "-" in all but a few rows.
         return "category" if has(text, CODE) or not known.any() else "number"
@@ -57,7 +65,7 @@ def why_useless(cells: pd.Series, kind: Kind) -> str | None:
         return None
     if kind == "category":
         return "id-like" if distinct > 0.9 * filled else None
-    values = numbers(cells)
+    values = numbers(cells, percent=True)
     values = values[~np.isnan(values)]
     if not len(values) or (values % 1).any():
         return None
@@ -71,4 +79,4 @@ def _are_strays(text: pa.Array, fits: np.ndarray, misfits: np.ndarray, counts: n
     if (misfits & matches(text, _LETTERED_CODE)).sum() > 2:
         return False
     rare = counts[misfits].sum() <= max(1, counts[fits].sum() / 50)
-    return bool(fits.sum() > max(2 * misfits.sum(), 0 if rare else FEW))
+    return bool(fits.sum() > max(misfits.sum(), 0 if rare else FEW))

@@ -1,6 +1,9 @@
 """Find the table in a grid of cells: its header, under any title, and its rows."""
 
+import logging
+import re
 from contextlib import suppress
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +17,10 @@ from tabtide.data.headers import check_headers, squeeze
 from tabtide.data.notation import CODE, Mark, Numerals, has, matches
 from tabtide.errors import TabtideError, listing, unknown
 
+log = logging.getLogger(__name__)
+
 TITLE_ROWS = 50
+_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal):?", re.IGNORECASE)
 
 
 class Layout(NamedTuple):
@@ -45,7 +51,7 @@ def find_sheet(grids: dict[str, Grid], name: str | None) -> Grid:
 
 
 def find_table(grid: Grid) -> Layout:
-    """Set aside the title, empty rows, repeats of the header and columns with nothing in them."""
+    """Set aside a title, a rule, totals, repeats of the header, and empty rows and columns."""
     trimmed = [pc.utf8_trim_whitespace(column) for column in grid.columns]
     full = _flags([pc.not_equal(column, "") for column in trimmed])
     if not full.any():
@@ -57,6 +63,8 @@ def find_table(grid: Grid) -> Layout:
     if len(same) > 1:  # daily files that were joined end to end
         is_row &= ~_flags(same).all(axis=1)
     rows = np.flatnonzero(is_row)
+    if len(rows) > 1 and len(same) > 1:
+        rows = rows[_is_rule(trimmed, rows[0]) : len(rows) - _is_total(trimmed, rows[-1])]
     _check_widths(_flags([column.is_valid() for column in trimmed]), full, top, rows)
     used = np.flatnonzero(full[top] | full[rows].any(axis=0))
     headers = [names[position] or f"Unnamed: {position}" for position in used]
@@ -109,6 +117,31 @@ def _flags(columns: list[pa.Array]) -> np.ndarray:
     return np.array([c.fill_null(False).to_numpy(zero_copy_only=False) for c in columns], bool).T
 
 
+def _cells(columns: list[pa.Array], row: int) -> list[str]:
+    return [cell for column in columns if (cell := column[row].as_py())]
+
+
+def _numbers_in(cells: list[str]) -> int:
+    misfits = Numerals.of(pa.array(cells, pa.string())).misfits
+    return len(cells) - int(np.logical_and(*misfits.values()).sum())
+
+
+def _is_rule(columns: list[pa.Array], row: int) -> bool:
+    """Whether a row holds only dashes, as under the header of a database's export."""
+    return not "".join(_cells(columns, row)).strip("-=")
+
+
+def _is_total(columns: list[pa.Array], row: int) -> bool:
+    """Whether a row holds only numbers, after a word such as Total that no other row has."""
+    label, *rest = _cells(columns, row)
+    if not _TOTAL.fullmatch(label) or _numbers_in(rest) < len(rest):
+        return False
+    if sum(pc.sum(pc.equal(column, label)).as_py() or 0 for column in columns) > 1:
+        return False
+    log.warning("Left out row %d, which holds totals.", row + 1)
+    return True
+
+
 def _header_row(columns: list[pa.Array], full: np.ndarray) -> int:
     """The first row that is more than half as full as the fullest one near the top."""
     candidates = np.flatnonzero(full.any(axis=1))[:TITLE_ROWS]
@@ -116,13 +149,12 @@ def _header_row(columns: list[pa.Array], full: np.ndarray) -> int:
     wide = candidates[2 * counts > counts.max()]
 
     def has_numbers(row: int) -> bool:
-        cells = pa.array([column[row].as_py() for column in columns], pa.string())
-        return np.logical_and(*Numerals.of(cells).misfits.values()).sum() < full[row].sum()
+        return _numbers_in(_cells(columns, row)) > 0
 
     if has_numbers(wide[0]) and wide[0] > candidates[0] and not full[candidates[0], 0]:
         return int(candidates[0])  # one column and an index with no name, as pandas writes them
     # A title of several cells, or a row that groups the columns, leaves gaps above the header.
-    for row, below in zip(wide, wide[1:], strict=False):
+    for row, below in pairwise(wide):
         if not (full[below] & ~full[row])[1:].any() or has_numbers(below):
             return int(row)
     return int(wide[0])

@@ -25,6 +25,7 @@ _SPACERS = " '’\u00a0\u2009\u202f"
 _REWRITES = {
     "−": "-",
     r"^\((.*[.,$€£¥₹].*)\)$": r"-\1",  # an accountant's negative
+    r"^(\d[\d.,]*\d)-$": r"-\1",
     r"^([+-]?)[$€£¥₹]\pZ?(.)": r"\1\2",
     r"(\d)\pZ?[$€£¥₹]$": r"\1",
     r"^\+([\d.,i])": r"\1",
@@ -49,7 +50,7 @@ class Numerals(NamedTuple):
     def of(cls, cells: pa.Array) -> Self:
         """Try cells of text as numbers."""
         text = filled(cells)
-        if has(text, r"[−($€£¥₹+]"):
+        if has(text, r"[−($€£¥₹+]|\d-$"):
             for pattern, replacement in _REWRITES.items():
                 text = pc.replace_substring_regex(text, pattern, replacement)
         known = text.is_valid().to_numpy(zero_copy_only=False)
@@ -75,8 +76,11 @@ class Numerals(NamedTuple):
         return plain.cast(pa.float64() if has(plain, r"[^-\d]|\d{19}") else pa.int64())
 
 
-def numbers(cells: pd.Series) -> np.ndarray:
-    """Parse a column of numbers. Empty and infinite cells become NaN, and text is refused."""
+def numbers(cells: pd.Series, percent: bool = False) -> np.ndarray:
+    """Parse a column of numbers. Empty and infinite cells become NaN, and text is refused.
+
+    With `percent`, 12% is 0.12, as a spreadsheet stores it.
+    """
     if cells.dtype == object:
         cells = cells.infer_objects()
     if cells.dtype.kind == "m":
@@ -86,9 +90,10 @@ def numbers(cells: pd.Series) -> np.ndarray:
     positions, text = distinct_text(cells)
     for word, digit in (("true", "1"), ("false", "0")):
         text = pc.if_else(pc.equal(pc.utf8_lower(text), word), digit, text)
-    numerals = Numerals.of(text)
+    numerals = Numerals.of(without_percent(text) if percent else text)
     if mark := numerals.mark(cells.attrs.get(DECIMAL)):
-        return bounded(numerals.values(mark).to_numpy(zero_copy_only=False)[positions])
+        values = numerals.values(mark).to_numpy(zero_copy_only=False)
+        return bounded(np.where(matches(text, "%$"), values / 100, values)[positions])
     if numerals.marks:
         raise refusal(
             cells,
@@ -98,6 +103,11 @@ def numbers(cells: pd.Series) -> np.ndarray:
         )
     failed = min((misfits[positions] for misfits in numerals.misfits.values()), key=np.sum)
     raise refusal(cells, failed, "is not a number. Correct the cell or empty it.")
+
+
+def without_percent(text: pa.Array) -> pa.Array:
+    """Take the percent sign off each number."""
+    return pc.replace_substring_regex(text, r"(\d)\pZ?%$", r"\1")
 
 
 def bounded(values: np.ndarray) -> np.ndarray:

@@ -16,13 +16,14 @@ import pyarrow as pa
 from pydantic import field_validator
 
 from tabtide.data import origin
+from tabtide.data.grids import sheet_grids, text_grid
 from tabtide.data.headers import squeeze
+from tabtide.data.layout import find_sheet, find_table, typed_frame
 from tabtide.data.moments import Order
 from tabtide.data.notation import Mark
 from tabtide.errors import TabtideError, listing
 from tabtide.registry import Strict
 
-MAX_COLUMNS = 25_000
 DECOMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
     ".gz": gzip.decompress,
     ".bz2": bz2.decompress,
@@ -95,17 +96,7 @@ def as_frame(table: Any, text: Collection[str] = ()) -> pd.DataFrame:
     )
 
 
-def check_width(columns: int) -> None:
-    """Refuse a table that is too wide to be meant, such as one that lies on its side."""
-    if columns > MAX_COLUMNS:
-        raise TabtideError(f"the table has {columns:,} columns; the limit is {MAX_COLUMNS:,}.")
-
-
 def _read(path: Path, text: set[str], dialect: Dialect) -> pd.DataFrame:
-    # Imported here, so that a program that only passes frames never loads DuckDB.
-    from tabtide.data.grids import sheet_grids, text_grid
-    from tabtide.data.layout import find_sheet, find_table, typed_frame
-
     if path.is_dir() or path.suffix.lower() in PARQUET:
         return _read_parquet(path, text)
     name, content = _unpack(PurePath(path.name.lower()), path.read_bytes())

@@ -11,10 +11,11 @@ from pydantic import BaseModel
 from tabtide.data.columns import Category, Column, Date, Feature, Number
 from tabtide.data.dense import DenseLayout
 from tabtide.data.encoder import Encoder
+from tabtide.data.grids import check_width
 from tabtide.data.headers import check_headers, find_header
 from tabtide.data.kinds import Kind, infer_kind, why_useless
 from tabtide.data.origin import name_of
-from tabtide.data.reading import as_frame, check_width
+from tabtide.data.reading import as_frame
 from tabtide.data.rows import Rows
 from tabtide.errors import TabtideError, unknown
 
@@ -46,7 +47,7 @@ class Schema(BaseModel):
         """Infer each column's kind. Ids and constants are left out unless kept or typed."""
         check_width(len(frame.columns))
         frame = frame.rename(columns=str)
-        check_headers(frame.columns, name_of(frame))
+        check_headers(frame.columns, f"In {name_of(frame)}, the header")
         drop, keep = ({find_header(frame, name) for name in names} for names in (drop, keep))
         types = {find_header(frame, name): kind for name, kind in (types or {}).items()}
         for given in set(types.values()) - set(KINDS):

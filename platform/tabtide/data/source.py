@@ -8,10 +8,10 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from tabtide.data.grids import check_width
 from tabtide.data.headers import check_headers, find_header
 from tabtide.data.kinds import Kind
 from tabtide.data.origin import name_of
-from tabtide.data.reading import check_width
 from tabtide.data.rows import Rows
 from tabtide.data.schema import Schema
 from tabtide.data.target import Problem, Target
@@ -79,7 +79,7 @@ class Source:
 def with_labels(frame: pd.DataFrame, target: str) -> pd.DataFrame:
     """The rows whose target is filled in, with the target's column under that very name."""
     check_width(len(frame.columns))
-    check_headers(map(str, frame.columns), name_of(frame))
+    check_headers(map(str, frame.columns), f"In {name_of(frame)}, the header")
     if not isinstance(target, Hashable):
         raise TabtideError("The target is the name of a column of the table, not its values.")
     frame = frame.rename(columns={find_header(frame, target, "target column"): target})

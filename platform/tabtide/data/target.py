@@ -1,5 +1,6 @@
 """The column to predict: its classes, or its scale if it is a quantity."""
 
+import logging
 from functools import cached_property
 from typing import Literal, Self, get_args
 
@@ -8,13 +9,17 @@ import pandas as pd
 from pandas.api.internals import create_dataframe_from_blocks
 from pydantic import BaseModel
 
-from tabtide.data.columns import Category, Codes, Number, Scalar, summary
+from tabtide.data.columns import Category, Codes, Number, Scalar, fold
 from tabtide.data.kinds import FEW, infer_kind
 from tabtide.data.notation import numbers
 from tabtide.errors import TabtideError, unknown
 
+log = logging.getLogger(__name__)
+
 Problem = Literal["classification", "regression"]
 MAX_CLASSES = 1000
+SLIP_SHARE = 0.02
+"""Another spelling of a class that is as rare as this, beside the usual one, is a slip."""
 
 
 class Target(BaseModel):
@@ -31,14 +36,12 @@ class Target(BaseModel):
         name = str(labels.name)
         if task not in (None, *get_args(Problem)):
             raise unknown("task", task, get_args(Problem))
-        if labels.nunique() < 2:
-            raise TabtideError(f"The target {name!r} needs at least two distinct values.")
-        if (task or infer_problem(labels)) == "regression":
+        if labels.nunique() > 1 and (task or infer_problem(labels)) == "regression":
             # Unlike a feature, a target is never clipped, so its scale must cover all of it.
-            mean, scale, low, high = summary(numbers(labels))
-            sizes = {"mean": mean, "scale": scale, "low": low, "high": high, "has_empties": False}
-            return cls(name=name, quantity=Number.model_validate({"name": name, **sizes}))
-        classes = Category.fit(name, labels).levels
+            return cls(name=name, quantity=Number.fit(name, labels, whole_range=True))
+        classes = _classes(labels)
+        if len(classes) < 2:
+            raise TabtideError(f"The target {name!r} needs at least two distinct values.")
         if len(classes) > MAX_CLASSES:
             raise TabtideError(
                 f"The target {name!r} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}."
@@ -95,12 +98,30 @@ class _Names:
         self.headers = pd.Index(["prediction", *(f"p_{name}" for name in classes)])
 
 
+def _classes(labels: pd.Series) -> list[Scalar]:
+    """The labels' values, but for slips such as one "YES" among many of "yes"."""
+    column = Category.fit(str(labels.name), labels)
+    counts = np.bincount(column.codes.of(labels).astype(int))
+    classes: list[Scalar] = []
+    usual: dict[Scalar, int] = {}
+    for code, level in enumerate(column.levels):
+        first = usual.setdefault(fold(level), code)
+        if first != code and fold(level) is not None:
+            slip = counts[code] <= max(1, SLIP_SHARE * counts[first])
+            outcome = "is read as" if slip else "is taken for another class than"
+            log.warning("In the target, %r %s %r.", level, outcome, column.levels[first])
+            if slip:
+                continue
+        classes.append(level)
+    return classes
+
+
 def infer_problem(labels: pd.Series) -> Problem:
     """Text, booleans, two values and a few whole numbers are classes; the rest is a quantity."""
     if labels.dtype.kind not in "fiu" and (
         labels.nunique() <= FEW or infer_kind(labels) != "number"
     ):
         return "classification"
-    distinct = np.unique(numbers(labels.dropna()))
+    distinct = np.unique(numbers(labels.dropna(), percent=True))
     few_codes = len(distinct) <= FEW and not (distinct % 1).any()
     return "classification" if few_codes or len(distinct) == 2 else "regression"

@@ -10,8 +10,9 @@ from tabtide.storage import atomic
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 SHEET_ROWS = 1_048_575
 
-# A spreadsheet runs a cell that starts like this, unless the whole cell is a signed number.
-FORMULA = r"^(?![+-]?[\d.,]*(?:[eE][+-]?\d+)?$)(?=\s*[=+\-@]|[\t\r])"
+# A spreadsheet runs a cell that starts like this. A signed number can do no harm, and nor can an
+# id such as -Kx3f, which must come through unchanged.
+FORMULA = r"^(?!(?:[+-]?[\d.,]*(?:[eE][+-]?\d+)?|[+\-@][\w-]*)\Z)(?=\s*[=+\-@]|[\t\r])"
 
 
 def write_table(frame: pd.DataFrame, path: str | Path) -> None:
@@ -37,7 +38,7 @@ def table_suffix(path: Path) -> str:
         if name.endswith(suffix):
             return suffix.removesuffix(".gz")
     raise TabtideError(
-        f"Cannot write {path.name}: end the name in .csv, .tsv, .csv.gz, .tsv.gz, .parquet or .xlsx."
+        f"Cannot write {path.name}: end it in .csv, .tsv, .csv.gz, .tsv.gz, .parquet or .xlsx."
     )
 
 
@@ -61,8 +62,10 @@ def _write_sheet(frame: pd.DataFrame, path: Path) -> None:
     if len(frame) > SHEET_ROWS:
         raise TabtideError(f"{len(frame):,} rows do not fit in a sheet. Write .csv or .parquet.")
     zoned = frame.select_dtypes("datetimetz").columns  # a sheet has no time zones
+    whole = [name for name, cells in frame.items() if cells.dtype.kind in "iu"]
+    long = [name for name in whole if (frame[name].astype(float).abs() >= 1e15).any()]  # 15 digits
     options = {"strings_to_formulas": False, "strings_to_urls": False}
     with path.open("wb") as file:
-        frame.astype(dict.fromkeys(zoned, str)).to_excel(
+        frame.astype(dict.fromkeys([*zoned, *long], str)).to_excel(
             file, index=False, engine="xlsxwriter", engine_kwargs={"options": options}
         )
