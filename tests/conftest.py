@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from tables import make_table
+from tiny_llm import quick_settings
 
 
 @pytest.fixture(scope="session")
@@ -49,3 +50,9 @@ def private_ray():
 
     with connect(num_cpus=2):
         yield
+
+
+@pytest.fixture(scope="session")
+def tiny_llm(tmp_path_factory):
+    """The settings of a quick ATLLM, on a tiny language model with random weights."""
+    return quick_settings(tmp_path_factory.mktemp("base"))
