@@ -6,15 +6,15 @@ import pytest
 import torch
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from tables import make_table
-from zoo import NAMES, PRIORS, Zoo
 
 import tabtide
+from tables import make_table
 from tabtide import trees
 from tabtide.errors import UnsupportedError
 from tabtide.methods import METHODS
 from tabtide.models import BACKBONES
 from tabtide.models.neural import Neural
+from zoo import NAMES, PRIORS, Zoo
 
 NETWORKS = [name for name in NAMES if issubclass(BACKBONES[name], Neural)]
 LEARNERS = [m for m in METHODS if "network" in METHODS[m].needs or "learner" in METHODS[m].state]
@@ -188,7 +188,7 @@ def test_any_pair_works_on_absent_columns_or_is_refused_by_name(zoo, backbone, m
 @pytest.mark.parametrize("classes", PRIORS)
 def test_a_model_predicts_each_row_on_its_own_and_survives_saving(zoo, backbone, classes, tmp_path):
     model, batch = zoo.model(backbone, classes), target_rows(40, classes)
-    whole, numbers = model.predict(batch), slice(bool(model.classes), None)
+    whole, numbers = model.predict(batch), slice(1 if model.classes else 0, None)
     assert_valid(whole, batch, model)
     assert_valid(model.predict(batch[:0]), batch[:0], model)
     parts = pd.concat([model.predict(batch[:1]), model.predict(batch[1:])])

@@ -36,7 +36,7 @@ class AdapTable(Method):
 
     smoothing: Share = 0.1
     """The weight of earlier batches in the class mix."""
-    max_temperature: Positive = 10.0
+    max_temperature: Positive = 3.0
     """The authors' temperature grows without bound as the source nears balance."""
 
     @classmethod

@@ -1,6 +1,5 @@
 """EATA: efficient test-time adaptation without forgetting (Niu et al., 2022)."""
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -14,7 +13,7 @@ from tabtide.methods.method import Context
 from tabtide.models.model import Model
 from tabtide.registry import NonNegative, Positive, Share
 
-FISHER_ROWS = 512
+FISHER_ROWS = 2000
 FISHER_BATCH = 64
 DECAY = 0.9
 
@@ -26,11 +25,14 @@ class EATA(Filtered):
     needs = ("classes", "network", "summary")
     state = ("learner", "typical")
 
-    lr: Positive = 2.5e-4
+    lr: Positive = 1e-4
     epsilon: Share | None = None
-    """A row is novel if its cosine to the running prediction is below this; None scales with K."""
+    """A row is novel if its cosine to the running prediction is below this; by default, the median.
+
+    No cosine to a balanced mean is below 1/√K, so the authors' 0.05 needs hundreds of classes.
+    """
     beta: NonNegative = 2000.0
-    """The weight of the Fisher penalty."""
+    """The weight of the Fisher penalty. It can make SGD diverge; Adam's steps are bounded."""
 
     @classmethod
     @torch.enable_grad()
@@ -54,26 +56,29 @@ class EATA(Filtered):
         self.fisher = [context.summary[names[w]].to(w.device) for w in self.learner.weights]
         self.typical: Tensor | None = None
 
+    def _reset(self) -> None:
+        super()._reset()
+        self.typical = None
+
     def _learn(self, rows: Rows) -> None:
         logits = self.learner.logits(rows)
-        entropies, p = entropy(logits), logits.detach().softmax(dim=1).cpu()
+        entropies, p = entropy(logits), logits.detach().softmax(dim=1)
         limit = self._limit(entropies)
-        kept = (entropies < limit).cpu() & self._novel(p)
-        if not kept.any():
+        reliable = entropies < limit
+        entropies, p = entropies[reliable], p[reliable]
+        if not (kept := self._novel(p)).any():
             return
-        mean = p[kept].mean(dim=0)
+        mean = p[kept].mean(dim=0).cpu()
         self.typical = mean if self.typical is None else mean.lerp(self.typical, DECAY)
         weighted = entropies[kept] * torch.exp(limit - entropies[kept].detach())
         self.learner.descend(weighted.mean() + self.beta * self._forgetting())
 
     def _novel(self, p: Tensor) -> Tensor:
-        classes = p.shape[1]
-        # No row is further from a balanced mean than 1/√K, so the authors' 0.05 stops all learning
-        # with few classes. 1.3/√K is near it at 1,000 classes; with two, no threshold works.
-        if self.typical is None or (self.epsilon is None and classes == 2):
-            return torch.ones(len(p), dtype=torch.bool)
-        epsilon = 1.3 / math.sqrt(classes) if self.epsilon is None else self.epsilon
-        return F.cosine_similarity(p, self.typical[None]) < epsilon
+        """Which of the reliable rows are unlike the running prediction."""
+        if self.typical is None:
+            return torch.ones_like(p[:, 0], dtype=torch.bool)
+        cosines = F.cosine_similarity(p, self.typical.to(p.device)[None])
+        return cosines <= cosines.median() if self.epsilon is None else cosines < self.epsilon
 
     def _forgetting(self) -> Tensor:
         parts = zip(self.fisher, self.learner.weights, self.learner.origin, strict=True)

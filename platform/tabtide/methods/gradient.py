@@ -23,6 +23,8 @@ from tabtide.registry import Count, Positive, Share
 Optimiser = Literal["adam", "adamw", "sgd"]
 _OPTIMISERS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}
 _NORMALISERS = (_BatchNorm, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm)
+MAX_GRADIENT = 20.0
+"""A longer gradient is cut to this, so that one wild cell cannot ruin the weights."""
 
 
 class Learner:
@@ -60,9 +62,17 @@ class Learner:
         return nn.utils.get_total_norm([w.grad for w in self.weights if w.grad is not None])
 
     def descend(self, loss: Tensor) -> None:
-        """Take one step, unless a gradient that is not finite would ruin the weights."""
-        if self.backward(loss).isfinite():
-            self.optimiser.step()
+        """Take one step down a loss."""
+        self.update(self.backward(loss))
+
+    def update(self, norm: Tensor) -> bool:
+        """Step along the gradient, which has this norm, unless it is not finite."""
+        if not math.isfinite(size := norm.item()):
+            return False
+        if size > MAX_GRADIENT:
+            nn.utils.clip_grads_with_norm_(self.weights, MAX_GRADIENT, norm)
+        self.optimiser.step()
+        return True
 
     @torch.no_grad()
     def assign(self, values: list[Tensor]) -> None:
@@ -90,7 +100,7 @@ class Descent(Method):
     needs: ClassVar[tuple[Need, ...]] = ("classes", "network")
     state: ClassVar[tuple[str, ...]] = ("learner",)
 
-    lr: Positive = 1e-5
+    lr: Positive = 3e-5
     optimiser: Optimiser = "adam"
     momentum: Share = 0.9
     """For `sgd`."""
@@ -118,7 +128,7 @@ class Descent(Method):
 
     def step(self, rows: Rows) -> Output:
         if self.episodic:
-            self.learner.reset()
+            self._reset()
         for _ in range(self.steps - 1):
             self._learn(rows)
         if self.predict == "after":
@@ -127,6 +137,10 @@ class Descent(Method):
         scores = self.learner.scores(rows)
         self._learn(rows)
         return Output(scores)
+
+    def _reset(self) -> None:
+        """Forget every batch so far."""
+        self.learner.reset()
 
     def _network(self, context: Context) -> nn.Module | None:
         """The network to adapt, if it is not the model's own."""
@@ -145,7 +159,6 @@ class Descent(Method):
 class Filtered(Descent):
     """A method that learns only from the rows of low entropy."""
 
-    optimiser: Optimiser = "sgd"
     margin: Positive = 0.4
     """A row is reliable if its entropy is below this share of ln K."""
     min_share: Share = 0.1

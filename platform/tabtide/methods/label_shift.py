@@ -49,7 +49,8 @@ class MixEstimator(Method):
 
     def step(self, rows: Rows) -> Output:
         p = self._scores(rows)
-        recent = np.concatenate([self.recent, p])[-max(self.window, len(p)) :]
+        # A restored array is laid out by rows, and sums must round alike after a restart.
+        recent = np.ascontiguousarray(np.vstack([self.recent, p])[-max(self.window, len(p)) :])
         self.recent = recent[-self.window :]
         # One imaginary source row keeps every class possible.
         mix = normalise(len(recent) * self._estimate(recent) + self.source_mix)

@@ -24,7 +24,10 @@ class LAME(Method):
 
     affinity: Literal["knn", "rbf", "linear"] = "knn"
     """The dense affinities grow with the batch, until every row gets the same class."""
-    k: Count = 5
+    k: Count = 1
+    """Neighbours, for `knn`. More of them pull harder toward the majority class."""
+    reach: Count = 5
+    """For `rbf`: σ is the mean distance to the row of this rank, counting the row itself."""
 
     def step(self, rows: Rows) -> Output:
         return Output(self._smooth(self.model.scores(rows), self.model.backbone.features(rows)))
@@ -49,5 +52,5 @@ class LAME(Method):
             # Tables have duplicate rows, so those that tie share the k votes.
             return sparse.csr_array(geometry.knn(self.k).numpy()) * min(self.k, len(points) - 1)
         squared = geometry.squared.clamp(min=0).fill_diagonal_(0)
-        sigma = squared.kthvalue(min(self.k, len(points))).values.sqrt().mean().clamp(min=1e-3)
+        sigma = squared.kthvalue(min(self.reach, len(points))).values.sqrt().mean().clamp(min=1e-3)
         return (squared / (-2 * sigma**2)).clamp_(min=LOG_FLOOR).exp_().double().numpy()

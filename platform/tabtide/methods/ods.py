@@ -25,7 +25,7 @@ class ODS(LAME):
     predicts = "before"
     state = ("learner", "reservoir", "rng")
 
-    lr: NonNegative = 1e-5
+    lr: NonNegative = 3e-3
     memory: Count = 64
     """Rows in the reservoir, and the latest predictions from which the class mix is counted."""
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tabtide.data.rows import Rows
-from tabtide.methods.gradient import Filtered, entropy
+from tabtide.methods.gradient import Filtered, Optimiser, entropy
 from tabtide.methods.method import Context
 from tabtide.models.output import Output
 from tabtide.registry import NonNegative, Positive
@@ -22,6 +22,7 @@ class SAR(Filtered):
     state = ("learner", "average")
 
     lr: Positive = 2.5e-4
+    optimiser: Optimiser = "sgd"
     rho: NonNegative = 0.05
     """How far uphill the gradient is taken."""
     collapse: NonNegative = 0.2
@@ -34,9 +35,12 @@ class SAR(Filtered):
 
     def step(self, rows: Rows) -> Output:
         if self.average is not None and self.average < self.floor:
-            self.learner.reset()
-            self.average = None
+            self._reset()
         return super().step(rows)
+
+    def _reset(self) -> None:
+        super()._reset()
+        self.average = None
 
     def _learn(self, rows: Rows) -> None:
         entropies = entropy(self.learner.logits(rows))
@@ -47,10 +51,9 @@ class SAR(Filtered):
         self._climb(entropies[reliable].mean())
         uphill = entropy(self.learner.logits(rows))[reliable]
         loss = uphill[uphill < limit].mean()  # NaN if no row is left
-        usable = loss.isfinite() and self.learner.backward(loss).isfinite()
+        norm = self.learner.backward(loss)
         self.learner.assign(weights)
-        if usable:
-            self.learner.optimiser.step()
+        if loss.isfinite() and self.learner.update(norm):
             previous = loss.item() if self.average is None else self.average
             self.average = DECAY * previous + (1 - DECAY) * loss.item()
 
