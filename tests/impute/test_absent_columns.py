@@ -177,6 +177,18 @@ def test_a_refused_batch_is_not_learnt_and_the_answer_is_saved(model, tmp_path):
     pd.testing.assert_frame_equal(out, adapter.step(rows))
 
 
+def test_the_command_refuses_a_rename_writes_nothing_and_then_takes_either_answer(
+    model, tmp_path, cli
+):
+    model.save(tmp_path / "model")
+    ROWS.rename(columns={"age": "years"}).to_csv(tmp_path / "t.csv", index=False)
+    command = ["predict", tmp_path / "model", tmp_path / "t.csv", "--out", tmp_path / "p.csv"]
+    assert "--rename 'years=age'" in cli(*command, fails=True)
+    assert not (tmp_path / "p.csv").exists()
+    assert "Absent" not in cli(*command, "--rename", "years=age")
+    assert "Absent: 'age'" in cli(*command, "--absent", "age", "--force")
+
+
 def test_a_column_said_to_be_absent_is_not_read(model):
     out = model.predict(ROWS.assign(age="broken"), absent="age")
     pd.testing.assert_frame_equal(out, model.predict(ROWS.drop(columns="age")))

@@ -164,6 +164,17 @@ def test_a_saved_adapter_needs_no_call_or_file_and_holds_no_key(model, server, l
     assert len(server.requests) == 1
 
 
+def test_a_daily_state_calls_once(model, server, llm, tmp_path, cli):
+    server.script = [reply()]
+    model.save(tmp_path / "model")
+    options = ["--state", tmp_path / "state", "--imputer", json.dumps(llm, default=str)]
+    for day in range(2):
+        ROWS[day::2].to_csv(table := tmp_path / f"{day}.csv", index=False)
+        cli("predict", tmp_path / "model", table, "--out", tmp_path / f"p{day}.csv", *options)
+    assert len(server.requests) == 1
+    assert tabtide.load(tmp_path / "state").rows_seen == len(ROWS)
+
+
 def grid(folder, imputer):
     make_table(200).to_csv(folder / "t.csv", index=False)
     spec = {

@@ -66,7 +66,7 @@ def test_single_columns_orders_and_late_removals_have_their_charts(tasks, tmp_pa
     charts = report(
         tmp_path, tasks=tasks, backbones=BACKBONES[1:], decrements=[*entries, late], batch_size=30
     )
-    ticks = {x for trace in charts["Score without each column"]["data"] for x in trace["x"]}
+    ticks = {x for trace in charts["Score without a column: kinds"]["data"] for x in trace["x"]}
     assert ticks == {"(none)", "age", "colour", "income", "member", "&lt;b&gt;"}
     orders = {trace["name"] for trace in charts["Score by order of removal: g20"]["data"]}
     assert orders == {"at random", "most important first"}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.sparse.linalg import lsqr
+import scipy
 
 from tabtide.data.columns import Category, Number
 from tabtide.data.rows import Rows
@@ -36,7 +36,8 @@ class Conditional(Imputer):
             strata = ranks[labels].clip(max=MAX_CLASSES)
             y = np.eye(strata.max() + 1)[strata]
         centred, y = x - x.mean(axis=0), (y - y.mean(axis=0)) / (y.var(axis=0).sum() ** 0.5 or 1)
-        effects = np.column_stack([lsqr(centred, each, DAMPING, iter_lim=30)[0] for each in y.T])
+        fits = (scipy.sparse.linalg.lsqr(centred, each, DAMPING, iter_lim=30) for each in y.T)
+        effects = np.column_stack([fit[0] for fit in fits])
         return {"mixture": Mixture.fit(x, strata)._asdict(), "effects": effects}
 
     def start(self, schema: Schema, summary: Any, seed: int) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.optimize import isotonic_regression
+import scipy
 
 from tabtide.data.rows import Rows
 from tabtide.data.source import Source
@@ -78,5 +78,5 @@ def _curve(masks: np.ndarray, rates: np.ndarray, losses: np.ndarray) -> tuple[np
     order = np.flatnonzero(load)[np.argsort(load[load > 0], kind="stable")]
     bins = np.array_split(order, min(KNOTS, len(order)))
     x = np.array([0, *(load[members].mean() for members in bins)])
-    y = np.array([0, *isotonic_regression([losses[members].mean() for members in bins]).x])
-    return weights, x, y
+    rising = scipy.optimize.isotonic_regression([losses[members].mean() for members in bins])
+    return weights, x, np.array([0, *rising.x])

@@ -15,7 +15,6 @@ import numpy as np
 import pandas as pd
 
 from tabtide.data.columns import Category, Column, Date, Number, fold
-from tabtide.data.moments import dates
 from tabtide.data.notation import numbers
 from tabtide.data.source import Source
 from tabtide.errors import TabtideError
@@ -71,8 +70,10 @@ class Stranger:
             cells = Evidence.NONE
         elif isinstance(column, Category):
             cells = self._as_category(column)
+        elif isinstance(column, Date):
+            cells = self._as_date(column)
         else:
-            cells = self._as_date if isinstance(column, Date) else self._as_number(column)
+            cells = self._as_number(column)
         return cells + _names(self.header, column.name)
 
     @cached_property
@@ -91,21 +92,20 @@ class Stranger:
         varied = len(known) > 1 or len(self.cells) < MIN_CELLS
         return Evidence.MATCH if varied and names - _ANSWERS else Evidence.HINT
 
-    @cached_property
-    def _as_date(self) -> Evidence:
+    def _as_date(self, column: Date) -> Evidence:
         if len(self._numbers):
             return Evidence.NONE
         try:
-            moments = pd.Series(dates(self.cells, "day-first"))
+            days = column.encode(self.cells)[0]
         except TabtideError:
             return Evidence.AGAINST
         # New rows have new dates, so there is no range to compare. One date is a file's stamp.
-        return Evidence.MATCH if len(np.unique(moments)) > 1 else Evidence.HINT
+        return Evidence.MATCH if len(np.unique(days)) > 1 else Evidence.HINT
 
     @cached_property
     def _numbers(self) -> np.ndarray:
         try:
-            values = numbers(self.cells)
+            values = numbers(self.cells, percent=True)
         except TabtideError:
             return np.empty(0)
         return np.sort(values[~np.isnan(values)])

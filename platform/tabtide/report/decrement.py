@@ -226,10 +226,10 @@ def _column_charts(runs: pd.DataFrame) -> Iterator[Chart]:
     if chosen.any():
         runs = runs[chosen | (runs["decrement"] == 0)]
         runs = runs.assign(gone=[", ".join(json.loads(g)) or "(none)" for g in runs["absent"]])
-        chart = _chart("Score without each column", px.scatter, runs, "gone", "contender")
-        chart.figure.update_xaxes(categoryorder="mean ascending", tickfont_size=10)
-        chart.figure.update_layout(height=1.4 * chart.figure.layout.height)
-        yield chart
+        for task, own in runs.groupby("task", sort=False):
+            chart = _chart(f"Score without a column: {task}", px.scatter, own, "gone", "contender")
+            chart.figure.update_xaxes(categoryorder="mean ascending")
+            yield chart
 
 
 def _overlap_items(out: Path, runs: pd.DataFrame) -> Iterator[Table | Chart]:
