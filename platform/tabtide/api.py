@@ -1,6 +1,8 @@
 """The calls that `import tabtide` offers."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,12 +15,14 @@ from tabtide.data.reading import read_table as read_table
 from tabtide.data.source import Source, with_labels
 from tabtide.data.splits import split_validation
 from tabtide.data.target import Problem
+from tabtide.errors import TabtideError
 from tabtide.fitting import Fitting, usual_summaries
 from tabtide.hindsight import evaluate as evaluate
 from tabtide.methods import DEFAULT_METHOD
 from tabtide.methods.method import Objective
 from tabtide.models import BACKBONES, DEFAULT_BACKBONE
 from tabtide.models.model import Model
+from tabtide.models.neural import Neural
 from tabtide.models.team import Team, default_device
 from tabtide.registry import Choice
 from tabtide.wrapping import wrap as wrap
@@ -43,7 +47,7 @@ def train(
     """Train a model on a table.
 
     Args:
-        frame: The source rows, with the target.
+        frame: The source rows, with the target. A network streams a folder of Parquet shards.
         target: The column to predict.
         backbone: A name from `tabtide list`.
         seed: Fixes the validation rows and the training.
@@ -60,20 +64,21 @@ def train(
     resolved = BACKBONES.describe(BACKBONES.create(backbone, **settings))
     summaries = usual_summaries(_names(prepare))
     kinds: dict[str, Kind] = dict.fromkeys(_names(categorical), "category")
-    source = Source.fit(
-        *split_validation(with_labels(as_frame(frame), target), target, validation, seed),
-        target,
-        task=task,
-        drop=_names(drop),
-        keep=_names(keep),
-        types=kinds | dict(types or {}),
-    )
-    fitting = Fitting(source, resolved, seed, summaries)
-    if workers is None:
-        return fitting.run(Team(device=default_device()))
-    from tabtide.cluster import train_on_ray
+    with _opened(frame, target, resolved, validation, seed, workers) as (table, windows):
+        source = Source.fit(
+            *split_validation(with_labels(table, target), target, validation, seed),
+            target,
+            task=task,
+            drop=_names(drop),
+            keep=_names(keep),
+            types=kinds | dict(types or {}),
+        )
+        fitting = Fitting(replace(source, windows=windows), resolved, seed, summaries)
+        if workers is None:
+            return fitting.run(Team(device=default_device()))
+        from tabtide.cluster import train_on_ray
 
-    return train_on_ray(fitting, workers)
+        return train_on_ray(fitting, workers)
 
 
 def adapt(
@@ -109,6 +114,21 @@ def load(path: str | PathLike[str], estimator: Any = None) -> Any:
     model.backbone.attach(estimator)
     model.backbone.to(default_device())
     return Adapter.read(folder, model) if kind == "adapter" else model
+
+
+def _opened(
+    frame: Any, target: str, backbone: Choice, validation: Any, seed: int, workers: int | None
+) -> AbstractContextManager[tuple[Any, Sequence[Any]]]:
+    """A table to train on, and the windows that follow it if a network trains on a folder."""
+    network = BACKBONES.create(backbone)
+    folder = Path(frame).expanduser() if isinstance(frame, str | Path) else None
+    if not (folder and folder.is_dir() and isinstance(network, Neural)):
+        return nullcontext((as_frame(frame), ()))
+    from tabtide.cluster.windows import shuffled
+
+    if isinstance(validation, str):
+        raise TabtideError("With a folder of shards, give the validation rows as a table.")
+    return shuffled(folder, target, seed, network.epochs, workers or 1)
 
 
 def _names(names: Collection[str]) -> list[str]:

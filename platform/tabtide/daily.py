@@ -1,7 +1,7 @@
 """Carries an adapter from one day's file to the next, and learns from each file once."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -57,14 +57,16 @@ class Daily:
                 )
         return daily
 
-    def admit(self, frame: pd.DataFrame) -> bool:
+    def admit(self, pieces: Iterable[pd.DataFrame]) -> bool:
         """Get ready to predict a table, and say whether it is new and so should be saved.
 
         The latest table is met from the state that it first met, so it gets the same predictions.
         """
-        rows = self.adapter.model.encode(self.adapter.intake.table(frame))
-        key = hashlib.sha256(np.nan_to_num(rows.cells, nan=np.inf).tobytes()).hexdigest()
-        if key not in self.seen:
+        content = hashlib.sha256()
+        for piece in pieces:
+            rows = self.adapter.model.encode(self.adapter.intake.table(piece))
+            content.update(np.nan_to_num(rows.cells, nan=np.inf).tobytes())
+        if (key := content.hexdigest()) not in self.seen:
             self.seen.append(key)
             self.before_last = self.adapter.snapshot()
             return True

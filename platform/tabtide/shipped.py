@@ -14,6 +14,12 @@ def shipped(folder: str, pattern: str = "*.yaml") -> dict[str, Path]:
     return {path.stem: path for path in sorted((_HOME / folder).glob(pattern))}
 
 
+def package() -> dict[str, Path]:
+    """The folders that make up tabtide, by their place in a wheel."""
+    beside = ("jobs", "tuners", "benchmarks/replies")
+    return {"tabtide": _PACKAGE} | {f"tabtide/{name}": _HOME / name for name in beside}
+
+
 def find(folder: str, name: str) -> Path:
     """The file that a path or a shipped name stands for."""
     if Path(name).is_file():

@@ -122,7 +122,7 @@ def test_a_failed_write_leaves_the_state_as_it_was(cli, days, monkeypatch):
     def full_disk(*arguments, **options):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(pd.DataFrame, "to_parquet", full_disk)
+    monkeypatch.setattr("pyarrow.parquet.ParquetWriter.write_table", full_disk)
     assert "No space" in predict(cli, 1, "1.parquet", "--state", "state", fails=True)
     assert tabtide.load("state").rows_seen == 700
 

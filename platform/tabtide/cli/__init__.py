@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from tabtide.cli import evaluate, experiments, listing, predict, prompt, sweep, train
+from tabtide.cli import evaluate, experiments, listing, predict, prompt, submit, sweep, train
 from tabtide.cli.console import fail
 from tabtide.errors import TabtideError
 
@@ -22,6 +22,8 @@ app.command()(sweep.sweep)
 app.command()(experiments.report)
 app.command()(prompt.prompt)
 app.command("list")(listing.list_names)
+for command in (submit.submit, submit.status, submit.logs, submit.stop, submit.fetch):
+    app.command(rich_help_panel="On a cluster")(command)
 
 
 def main() -> None:

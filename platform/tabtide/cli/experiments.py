@@ -1,5 +1,6 @@
 """The researcher's commands."""
 
+import posixpath
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -19,7 +20,9 @@ MAX_TABLES = 6
 Overrides = Annotated[
     list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Overrides a key of the spec.")
 ]
-Out = Annotated[Path, Option(help="The output folder. Run again to finish what is missing.")]
+Out = Annotated[
+    str, Option(help="The output folder or s3:// URI. Run again to finish what is missing.")
+]
 Data = Annotated[Path | None, Option(envvar="TABTIDE_DATA", help="The folder of data sets.")]
 Local = Annotated[bool, Option("--local", help="Work in this process, without Ray.")]
 Address = Annotated[str | None, Option(help="A running Ray cluster; by default one is started.")]
@@ -37,6 +40,7 @@ def run(
     address: Address = None,
 ) -> None:
     """Train source models, stream shifted rows through the methods, and write a report."""
+    from tabtide.experiments.mirror import output
     from tabtide.experiments.runner import run_spec
     from tabtide.experiments.spec import Spec, read_spec
 
@@ -44,17 +48,26 @@ def run(
     if "=" in job and not Path(job).is_file():
         job, overrides = "quickstart", [job, *overrides]
     spec = Spec.parse(read_spec("jobs", job, overrides))
-    with progress() as bars:
-        results = run_spec(spec, out, data, connection(local, address), bars)
-    _show_results(results)
-    report(out)
+    with output(out) as folder:
+        with progress() as bars:
+            results = run_spec(spec, folder, data, connection(local, address), bars)
+        _show_results(results)
+        publish(folder, out)
 
 
-def report(folder: Annotated[Path, Argument(help="An output folder of `run` or `sweep`.")]) -> None:
+def report(folder: Annotated[str, Argument(help="An output folder of `run` or `sweep`.")]) -> None:
     """Write an output folder's report and tables again."""
+    from tabtide.experiments.mirror import output
+
+    with output(folder) as copy:
+        publish(copy, folder)
+
+
+def publish(folder: Path, out: str) -> None:
+    """Write the report into the folder that stands for `out`, and say where it is."""
     from tabtide.report import write_report
 
-    say(f"\nReport: {write_report(folder)}")
+    say(f"\nReport: {posixpath.join(out, write_report(folder).name)}")
 
 
 def connection(local: bool, address: str | None) -> "Connect":

@@ -1,6 +1,8 @@
 """Arguments that several commands share, and their parsing."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,9 +13,10 @@ from tabtide.errors import TabtideError
 if TYPE_CHECKING:
     import pandas as pd
 
+    from tabtide.data.reading import Dialect
     from tabtide.models.model import Model
 
-Table = Annotated[Path, Argument(help="CSV, TSV, Parquet or xlsx; it may be compressed.")]
+Table = Annotated[Path, Argument(help="CSV, TSV, Parquet, xlsx, or a folder of Parquet shards.")]
 ModelDir = Annotated[Path, Argument(help="A folder that `tabtide train` wrote.")]
 Force = Annotated[bool, Option("--force", help="Replace what is at --out.")]
 BatchSize = Annotated[int, Option(min=1, help="Rows that the method meets at a time.")]
@@ -67,10 +70,32 @@ def value(text: str) -> Any:
 
 def open_table(path: Path, read: list[str] | None, text: Iterable[str] = ()) -> "pd.DataFrame":
     """Read a table as the --read options say, with the columns in `text` verbatim."""
-    from tabtide.data.reading import Dialect, read_table
+    from tabtide.data.reading import read_table
 
-    dialect = Dialect.parse(pairs(read), "--read")
-    return read_table(path, text=list(text), **dialect.model_dump())
+    return read_table(path, text=list(text), **dialect(read).model_dump())
+
+
+def dialect(read: list[str] | None) -> "Dialect":
+    """What the --read options say."""
+    from tabtide.data.reading import Dialect
+
+    return Dialect.parse(pairs(read), "--read")
+
+
+@contextmanager
+def open_pieces(
+    path: Path, read: list[str] | None, text: list[str], batch_size: int
+) -> Iterator[Callable[[], Iterable["pd.DataFrame"]]]:
+    """Yield a call that goes through a table: a file at once, a folder of shards as a stream."""
+    if not path.is_dir():
+        frame = open_table(path, read, text)
+        yield lambda: [frame]
+        return
+    from tabtide.cluster.connection import connect
+    from tabtide.cluster.shards import PIECE_ROWS, stream
+
+    with connect():
+        yield lambda: stream(path, math.ceil(PIECE_ROWS / batch_size) * batch_size, text)
 
 
 def open_model(folder: Path) -> "Model":

@@ -40,47 +40,51 @@ def predict(
 ) -> None:
     """Predict a table in its own order, and adapt to it on the way."""
     from tabtide.daily import Daily, turn
-    from tabtide.data.writing import table_suffix, write_table
+    from tabtide.data.writing import table_suffix, write_pieces
     from tabtide.methods import DEFAULT_METHOD
 
     table_suffix(out)
     if out.exists() and table.exists() and out.samefile(table):
         raise TabtideError(f"--out would replace the input {table}. Choose another name.")
+    if table.is_dir() and out.resolve().is_relative_to(table.resolve()):
+        raise TabtideError(f"--out would become a shard of {table}. Choose another folder.")
     if out.exists() and not force:
         raise options.refuse_overwrite(out)
     model = options.open_model(model_dir)
     verbatim = [*model.schema.worded, *(keep or ()), *options.names(keep)]
-    frame = options.open_table(table, read, verbatim)
-    kept = _kept(frame, keep)
     chosen = {"name": method or DEFAULT_METHOD, **options.settings(settings)}
     asked: dict[str, Any] = {
         "method": chosen if method or settings else None,
         "objective": objective,
         "imputer": imputer and options.value(imputer),
     }
-    with turn(state):
+    with options.open_pieces(table, read, verbatim, batch_size) as pieces, turn(state):
         daily = Daily.resume(state, model, {key: value for key, value in asked.items() if value})
         daily.adapter.declare(
             rename=options.pairs(rename), absent=options.names(absent, model.schema.names)
         )
-        new = daily.admit(frame)
-        predictions = daily.adapter.step(frame, batch_size)
-        if clash := kept.columns.intersection(predictions.columns).tolist():
-            raise TabtideError(f"--keep cannot copy {listing(clash)}: the output has that column.")
-        write_table(kept.join(predictions), out)
+        new = not state or daily.admit(pieces())
+        before = daily.adapter.rows_seen
+        write_pieces((_predict(daily.adapter, each, keep, batch_size) for each in pieces()), out)
         if state and new:
             daily.save(state)
-    say(f"Wrote {len(predictions):,} predictions to {out}")
+    say(f"Wrote {daily.adapter.rows_seen - before:,} predictions to {out}")
     if not new:
         say("This table was seen before, so the state is unchanged.")
     _tell(daily.adapter)
 
 
-def _kept(frame: "pd.DataFrame", keep: list[str] | None) -> "pd.DataFrame":
+def _predict(
+    adapter: "Adapter", frame: "pd.DataFrame", keep: list[str] | None, batch_size: int
+) -> "pd.DataFrame":
     from tabtide.data.headers import find_header
 
     names = options.names(keep, frame.columns)
-    return frame[list(dict.fromkeys(find_header(frame, name, "column to keep") for name in names))]
+    kept = frame[list(dict.fromkeys(find_header(frame, name, "column to keep") for name in names))]
+    predictions = adapter.step(frame, batch_size)
+    if clash := kept.columns.intersection(predictions.columns).tolist():
+        raise TabtideError(f"--keep cannot copy {listing(clash)}: the output has that column.")
+    return kept.join(predictions)
 
 
 def _tell(adapter: "Adapter") -> None:

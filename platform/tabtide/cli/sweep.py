@@ -1,11 +1,13 @@
 """The command that sweeps over settings."""
 
+import posixpath
 from typing import Annotated
 
 from typer import Argument
 
 from tabtide.cli.console import progress, say, show
-from tabtide.cli.experiments import Address, Data, Local, Out, Overrides, connection, report
+from tabtide.cli.experiments import Address, Data, Local, Out, Overrides, connection, publish
+from tabtide.errors import TabtideError
 
 
 def sweep(
@@ -18,6 +20,7 @@ def sweep(
     address: Address = None,
 ) -> None:
     """Try many settings of a method or of source training, and report which matter and win."""
+    from tabtide.experiments.mirror import output
     from tabtide.experiments.spec import read_spec
     from tabtide.report.sweep import Sweep
     from tabtide.sweeps.results import BEST
@@ -26,14 +29,21 @@ def sweep(
 
     spec = Tuner.parse(read_spec("tuners", tuner, overrides or []))
     connect, perform = connection(local, address), perform_here
+    if local and spec.mlflow:
+        raise TabtideError("`mlflow` logs through Ray's callback. Leave out --local.")
     if not local:
         from tabtide.cluster.tune import perform_on_tune as perform
-    with progress() as bars:
-        run_sweep(spec, out, data, connect, perform, bars)
-    swept = Sweep(out)
-    for table in swept.tables():
-        show(table.title, table.header, table.rows)
-    say(swept.account())
-    if spec.rivals:
-        say(f"Winner: {out / BEST}")
-    report(out)
+    with output(out) as folder:
+        with progress() as bars:
+            run_sweep(spec, folder, data, connect, perform, bars)
+        swept = Sweep(folder)
+        for table in swept.tables():
+            show(table.title, table.header, table.rows)
+        say(swept.account())
+        if spec.rivals:
+            say(f"Winner: {posixpath.join(out, BEST)}")
+        publish(folder, out)
+        if spec.mlflow:
+            from tabtide.cluster.tracking import log_to_mlflow
+
+            log_to_mlflow(folder, spec.mlflow)

@@ -49,20 +49,24 @@ def train(
     """Train a model on a table."""
     import tabtide
     from tabtide import storage
+    from tabtide.data.reading import parquet_frame
+    from tabtide.data.shards import open_shards
+    from tabtide.data.splits import validation_choice
     from tabtide.models import DEFAULT_BACKBONE
 
     if out.is_file():
         raise TabtideError(f"{out} is a file, and a model needs a folder.")
     if (out / storage.MANIFEST).exists() and not force:
         raise options.refuse_overwrite(out)
-    frame = options.open_table(table, read)
+    if table.is_dir():  # only its columns are needed here, since a network streams its rows
+        frame, rows = parquet_frame((shards := open_shards(table)).head(0)), shards.count_rows()
+    else:
+        rows = len(frame := options.open_table(table, read))
     headers = list(map(str, frame.columns))
-    held_out: Any = validation
-    if validation and validation not in headers and Path(validation).is_file():
-        held_out = options.open_table(Path(validation), read, frame.select_dtypes("str").columns)
+    held_out = validation_choice(validation, frame, options.dialect(read))
     choices: dict[str, Any] = {"task": task, "types": options.pairs(types), "validation": held_out}
     model = tabtide.train(
-        frame,
+        table if table.is_dir() else frame,
         target,
         {"name": backbone or DEFAULT_BACKBONE, **options.settings(settings)},
         seed,
@@ -74,6 +78,6 @@ def train(
         **choices,
     )
     model.save(out)
-    say(f"Trained {model!r} on {len(frame):,} rows, and saved it in {out}")
+    say(f"Trained {model!r} on {rows:,} rows, and saved it in {out}")
     if constant := [name for name, why in model.schema.left_out.items() if why == "constant"]:
         say(f"Left out as constant: {listing(constant)}.")

@@ -3,6 +3,7 @@
 import os
 import secrets
 import site
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ LOOPBACK = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
 }
+PYTHON = "TABTIDE_PYTHON"
 
 
 def private_ray(home: Path) -> dict[str, str]:
@@ -26,6 +28,11 @@ def private_ray(home: Path) -> dict[str, str]:
         "USERPROFILE": str(home),
         "PYTHONUSERBASE": site.getuserbase(),
     }
+
+
+def announce_python() -> None:
+    """Tell a job's shell which Python Ray runs on, since it need not be the one on the PATH."""
+    os.environ[PYTHON] = sys.executable
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Deals jobs out to a pool of actors, and gives the job of a lost actor to another."""
 
+import logging
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, Generic, TypeVar
@@ -8,6 +9,8 @@ import ray
 from ray.exceptions import RayActorError
 
 from tabtide.errors import TabtideError
+
+log = logging.getLogger(__name__)
 
 MAX_LOSSES = 4
 """Actors in a row that may die, on one job or while starting, before the pool gives up."""
@@ -93,6 +96,7 @@ class Pool(Generic[Job, Result]):
             steps.close()
             self.waiting.appendleft(job)
             key = id(job)
+            log.warning("A worker was lost. Another goes on from its last checkpoint.")
         ray.kill(actor)  # one that is only unreachable must not come back
         self.losses[key] += 1
         # The actors that are starting on a node are all lost with it.

@@ -77,10 +77,21 @@ def read_table(path: str | Path, *, text: Collection[str] = (), **dialect: Any) 
     return frame
 
 
+def read_like(first: pd.DataFrame, path: str | Path, dialect: Dialect) -> pd.DataFrame:
+    """Read more rows of a table, and keep as text what was text in the first ones."""
+    return read_table(path, text=first.select_dtypes("str").columns, **dialect.model_dump())
+
+
 def as_frame(table: Any, text: Collection[str] = ()) -> pd.DataFrame:
     """Take a pandas, Polars or Arrow table, a matrix, records or a path as a DataFrame."""
     if isinstance(table, pd.DataFrame):
+        if table.columns.nlevels > 1:
+            raise TabtideError(
+                "The table has several levels of headers. Give each column one name."
+            )
         return table
+    if isinstance(table, dict) and all(map(pd.api.types.is_scalar, table.values())):
+        return pd.DataFrame([table])
     if isinstance(table, str | Path):
         return read_table(table, text=text)
     if isinstance(table, dict | list) or (isinstance(table, np.ndarray) and table.dtype.names):
@@ -97,7 +108,11 @@ def as_frame(table: Any, text: Collection[str] = ()) -> pd.DataFrame:
 
 
 def _read(path: Path, text: set[str], dialect: Dialect) -> pd.DataFrame:
-    if path.is_dir() or path.suffix.lower() in PARQUET:
+    if path.is_dir():
+        from tabtide.data.shards import open_shards
+
+        return parquet_frame(open_shards(path).to_table(), text)
+    if path.suffix.lower() in PARQUET:
         return _read_parquet(path, text)
     name, content = _unpack(PurePath(path.name.lower()), path.read_bytes())
     if name.suffix in PARQUET:
@@ -125,13 +140,19 @@ def _unpack(name: PurePath, content: bytes) -> tuple[PurePath, bytes]:
 def _read_parquet(source: Any, text: set[str]) -> pd.DataFrame:
     import pyarrow.parquet as pq
 
-    table = pq.read_table(source)
+    return parquet_frame(pq.read_table(source), text)
+
+
+def parquet_frame(table: pa.Table, text: Collection[str] = ()) -> pd.DataFrame:
+    """Rows from Parquet as a DataFrame. The columns in `text` keep their type despite gaps."""
+    text = {squeeze(name) for name in text}
     if not table.num_columns:
         raise TabtideError("it holds no Parquet table.")
     frame = table.to_pandas(date_as_object=False)
     frame = frame.reset_index(drop=not any(frame.index.names))
     for name in table.column_names:
-        if squeeze(name) in text and pa.types.is_integer(table[name].type):
-            frame[name] = pd.arrays.ArrowExtensionArray(table[name])  # whole even with gaps
+        kind = table[name].type
+        if squeeze(name) in text and (pa.types.is_integer(kind) or pa.types.is_decimal(kind)):
+            frame[name] = pd.arrays.ArrowExtensionArray(table[name])
     frame.attrs = {origin.SKIPPED: ""}
     return frame

@@ -1,7 +1,7 @@
 """The labelled source rows. They exist at training time only."""
 
 import logging
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -45,6 +45,17 @@ class Source:
     target: Target
     train: Labelled
     validation: Labelled
+    windows: Sequence[pd.DataFrame] = ()
+    """Where the table is too large for memory: its other training rows, in random parts."""
+
+    def window(self, number: int) -> Labelled:
+        """Training rows for an epoch: `train`, and then each of the windows, round and round."""
+        if not (place := number % (len(self.windows) + 1)):
+            return self.train
+        frame = self.windows[place - 1]
+        labels = frame.pop(find_header(frame, self.target.name, "target column"))
+        known = ~_unlabelled(labels)
+        return Labelled(self.schema.encode(frame[known]).bare(), self.target.encode(labels[known]))
 
     @classmethod
     def fit(
@@ -94,7 +105,7 @@ def with_labels(frame: pd.DataFrame, target: str) -> pd.DataFrame:
 
 def _unlabelled(labels: pd.Series) -> np.ndarray:
     if labels.dtype.kind != "O":
-        return (labels.isna() | labels.isin([np.inf, -np.inf])).to_numpy(bool)
+        return labels.isna().to_numpy() | labels.astype(object).isin([np.inf, -np.inf]).to_numpy()
     text = labels.astype("str").str.strip()
     empty = text.isna() | text.str.lower().isin(NO_LABEL)
     # Beside EU or US, NA is a place.

@@ -1,8 +1,13 @@
 """Write a table in the format that its file name asks for."""
 
+import gzip
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from tabtide.errors import TabtideError
 from tabtide.storage import atomic
@@ -17,18 +22,23 @@ FORMULA = r"^(?!(?:[+-]?[\d.,]*(?:[eE][+-]?\d+)?|[+\-@][\w-]*)\Z)(?=\s*[=+\-@]|[
 
 def write_table(frame: pd.DataFrame, path: str | Path) -> None:
     """Write `frame` as CSV, TSV, Parquet or xlsx, whole or not at all."""
-    path = Path(path)
+    write_pieces([frame], Path(path))
+
+
+def write_pieces(pieces: Iterable[pd.DataFrame], path: Path) -> None:
+    """`write_table`, for a table that comes in one or more pieces with the same columns."""
     suffix = table_suffix(path)
     with atomic(path) as draft:
         if suffix == ".parquet":
-            frame.to_parquet(draft, index=False)
+            _write_parquet(iter(pieces), draft)
         elif suffix == ".xlsx":
-            _write_sheet(frame, draft)
+            _write_sheet(pd.concat(pieces), draft)
         else:
-            compression = "gzip" if path.suffix.lower() == ".gz" else None
-            defuse(frame).to_csv(
-                draft, sep=SEPARATORS[suffix], index=False, compression=compression
-            )
+            opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+            with opener(draft, "wt", encoding="utf-8", newline="") as file:
+                for number, piece in enumerate(pieces):
+                    separator = SEPARATORS[suffix]
+                    defuse(piece).to_csv(file, sep=separator, index=False, header=not number)
 
 
 def table_suffix(path: Path) -> str:
@@ -56,6 +66,14 @@ def _defused(cells: pd.Series) -> pd.Series:
     distinct = pd.Series([cell for cell in cells.unique() if isinstance(cell, str)], dtype=object)
     risky = cells.isin(distinct[distinct.str.contains(FORMULA).astype(bool)])
     return cells.mask(risky, "'" + cells[risky]) if risky.any() else cells
+
+
+def _write_parquet(pieces: Iterator[pd.DataFrame], path: Path) -> None:
+    first = pa.Table.from_pandas(next(pieces), preserve_index=False)
+    with pq.ParquetWriter(path, first.schema) as file:
+        file.write_table(first)
+        for piece in pieces:
+            file.write_table(pa.Table.from_pandas(piece, first.schema, preserve_index=False))
 
 
 def _write_sheet(frame: pd.DataFrame, path: Path) -> None:

@@ -1,5 +1,6 @@
 """An output folder: who may write to it, and the record of what made it."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -35,6 +36,12 @@ def claim(out: Path) -> Iterator[None]:
         raise TabtideError(f"Another run is writing to {out}. Wait, or use another.") from None
     with lock:
         yield
+
+
+def kept_files(out: Path) -> Iterator[Path]:
+    """An output folder's files, without its locks and drafts. It may be changing meanwhile."""
+    for parent, _, names in os.walk(out):
+        yield from (Path(parent, n) for n in sorted(names) if n[0] != "." and n != "lock")
 
 
 def write_spec(out: Path, spec: BaseModel, tasks: Iterable[Task]) -> None:

@@ -98,8 +98,9 @@ class Trainer:
         torch.manual_seed(int(rng.integers(2**31)) + self.team.rank)
         self.network.train()
         first = self.epoch * self.epoch_steps
-        for step, chosen in enumerate(self._batches(first), first):
-            rows, labels = self.source.train.rows[chosen], self.source.train.labels[chosen]
+        train = self.source.window(self.epoch)
+        for step, chosen in enumerate(self._batches(first, len(train.labels)), first):
+            rows, labels = train.rows[chosen], train.labels[chosen]
             if self.recipe.masking:
                 rows = mask_at_random(rows, rng)
             self.optimizer.zero_grad()
@@ -109,13 +110,13 @@ class Trainer:
             self._update_average(step)
         self.epoch += 1
 
-    def _batches(self, first: int) -> Iterator[np.ndarray]:
+    def _batches(self, first: int, rows: int) -> Iterator[np.ndarray]:
         """The rows of an epoch's steps, out of an endless series of shuffled passes."""
         for step in range(first, first + self.epoch_steps):
             lap, place = divmod(step, self.pass_steps)
             if step == first or place == 0:
                 rng = np.random.default_rng([self.seed, lap, 1])
-                order = rng.permutation(len(self.source.train.labels))
+                order = np.resize(rng.permutation(rows), len(self.source.train.labels))
             yield order[place * self.batch_size : (place + 1) * self.batch_size]
 
     def _my_loss(self, loss: Loss, network: nn.Module, rows: Rows, labels: np.ndarray) -> Tensor:

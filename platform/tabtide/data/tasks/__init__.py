@@ -4,7 +4,7 @@ import os
 from importlib.metadata import entry_points
 from pathlib import Path
 
-from tabtide.data.tasks import decrement, external, shift, surveys, tableshift
+from tabtide.data.tasks import decrement, external, files, shift, surveys, tableshift
 from tabtide.data.tasks.task import SPLITS, Entry, Task, shift_task
 from tabtide.data.tasks.user import Split, TableTask, load_table_task
 from tabtide.errors import unknown
@@ -18,6 +18,7 @@ __all__ = [
     "Task",
     "load_task",
     "shift_task",
+    "task_files",
     "task_name",
 ]
 
@@ -51,6 +52,22 @@ def load_task(task: str | TableTask, data: Path | None = None) -> Task:
     if task_name(task).startswith(external.PREFIX):
         return external.load_tableshift(task.removeprefix(external.PREFIX), data)
     return CATALOGUE[task].load(data)
+
+
+def task_files(tasks: list[str | TableTask], data: Path) -> dict[str, Path]:
+    """The files and folders that the named tasks read, by their place in the data folder."""
+    found: dict[str, Path] = {}
+    token = files.LOCATED.set(found)
+    try:
+        for task in tasks:
+            if isinstance(task, str) and task.startswith(external.PREFIX):
+                exports = data.glob(f"tableshift/{task.removeprefix(external.PREFIX)}*")
+                found |= {path.relative_to(data).as_posix(): path for path in exports}
+            elif isinstance(task, str):
+                load_task(task, data)
+    finally:
+        files.LOCATED.reset(token)
+    return found
 
 
 def task_name(task: str | TableTask) -> str:

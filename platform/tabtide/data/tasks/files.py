@@ -3,6 +3,7 @@
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
@@ -12,6 +13,8 @@ import pandas as pd
 from tabtide.errors import TabtideError
 
 UCI = "https://archive.ics.uci.edu/ml/machine-learning-databases"
+LOCATED: ContextVar[dict[str, Path]] = ContextVar("located")
+"""If it is set, it collects the files that tasks read, by their place in a data folder."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,11 @@ class Published:
 
     def locate(self, data: Path | None) -> Path:
         """Return the file's path. The network is used only when no data folder is given."""
+        path = self._locate(data)
+        LOCATED.get({})[str(PurePosixPath(self.path).with_name(path.name))] = path
+        return path
+
+    def _locate(self, data: Path | None) -> Path:
         place = (data or cache_folder()) / self.path
         for folder in (place.parent, (cache_folder() / self.path).parent):
             for name in (place.name, *self.copies):
