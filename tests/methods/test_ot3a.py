@@ -129,8 +129,8 @@ def test_with_no_selected_point_the_models_estimate_stands(model):
 
 def test_a_narrow_kernel_links_each_row_to_its_nearest():
     geometry = Geometry(torch.tensor([[0.0], [10.0], [25.0]]))
-    np.testing.assert_allclose(geometry.rbf(0.1), geometry.knn(1), atol=1e-12)
-    seeds = torch.tensor([[1.0, 0, 0]])
+    np.testing.assert_allclose(geometry.rbf(0.1), geometry.knn(1).toarray(), atol=1e-12)
+    seeds = np.float32([[1, 0, 0]])
     np.testing.assert_allclose(
         propagate(geometry.rbf(0.1), seeds, 0.5), [[2 / 3, 1 / 3, 1 / 6]], atol=1e-4
     )

@@ -15,13 +15,12 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from tabtide.data.rows import Rows
 from tabtide.errors import TabtideError, UnsupportedError
 from tabtide.methods.method import Context, Method, Need
+from tabtide.methods.stepper import Optimiser, Stepper
 from tabtide.models.model import Model
 from tabtide.models.neural import Neural
 from tabtide.models.output import Output, softmax
 from tabtide.registry import Count, Positive, Share
 
-Optimiser = Literal["adam", "adamw", "sgd"]
-_OPTIMISERS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}
 _NORMALISERS = (_BatchNorm, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm)
 MAX_GRADIENT = 20.0
 """A longer gradient is cut to this, so that one wild cell cannot ruin the weights."""
@@ -44,11 +43,17 @@ class Learner:
         self.network: Any = copy.deepcopy(original).eval().requires_grad_(False)
         self.weights = [weight.requires_grad_() for weight in choose(self.network)]
         self.origin = [weight.detach().clone() for weight in self.weights]
-        self.optimiser = _OPTIMISERS[optimiser](self.weights, fused=True, **settings)
+        self.optimiser = Stepper(optimiser, self.weights, **settings)
 
-    def logits(self, rows: Rows) -> Tensor:
-        """The network's outputs, to take a gradient of."""
-        return self.network(self.inputs(rows))
+    def logits(self, rows: Rows, chosen: np.ndarray | None = None) -> Tensor:
+        """The network's outputs on the rows, or on those in a mask, to take a gradient of."""
+        inputs = self.inputs(rows)
+        if chosen is not None:
+            inputs = inputs.index_select(0, torch.from_numpy(chosen.nonzero()[0]).to(inputs.device))
+        return self._forward(rows, inputs)
+
+    def _forward(self, rows: Rows, inputs: Tensor) -> Tensor:
+        return self.network(inputs)
 
     @torch.inference_mode()
     def scores(self, rows: Rows) -> np.ndarray:

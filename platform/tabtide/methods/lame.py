@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch.nn import functional as F
 
 from tabtide.data.rows import Rows
@@ -50,7 +49,7 @@ class LAME(Method):
         geometry = Geometry(points)
         if self.affinity == "knn":
             # Tables have duplicate rows, so those that tie share the k votes.
-            return sparse.csr_array(geometry.knn(self.k).numpy()) * min(self.k, len(points) - 1)
+            return geometry.knn(self.k) * min(self.k, len(points) - 1)
         squared = geometry.squared.clamp(min=0).fill_diagonal_(0)
         sigma = squared.kthvalue(min(self.reach, len(points))).values.sqrt().mean().clamp(min=1e-3)
         return (squared / (-2 * sigma**2)).clamp_(min=LOG_FLOOR).exp_().double().numpy()

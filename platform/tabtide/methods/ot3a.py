@@ -3,21 +3,22 @@
 The paper leaves several steps open. Each is a setting; docs/ot3a.md compares the readings.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn import functional as F
 
 from tabtide.data.rows import Rows
 from tabtide.errors import TabtideError
-from tabtide.methods.geometry import Geometry, propagate
-from tabtide.methods.gradient import Learner, Optimiser, entropy
+from tabtide.methods.awake import new_learner
+from tabtide.methods.geometry import Geometry, gather, propagate
+from tabtide.methods.gradient import Learner
 from tabtide.methods.method import Context, Method
+from tabtide.methods.stepper import Optimiser
 from tabtide.models.neural import Neural
-from tabtide.models.output import Output, normalise, softmax
+from tabtide.models.output import Output, normalise
 from tabtide.registry import Count, NonNegative, Positive, Share
 
 REACHED = 1e-4
@@ -72,7 +73,7 @@ class OT3A(Method):
         super().start(context)
         self.source_prior = self.model.prior
         learns = self.lr and (self.em or self.pl) and isinstance(self.model.backbone, Neural)
-        self.learner = Learner(self.model, self.optimiser, lr=self.lr) if learns else None
+        self.learner = new_learner(self.model, self.optimiser, self.lr) if learns else None
 
     def step(self, rows: Rows) -> Output:
         p, geometry = self._probabilities(rows), self._geometry(rows)
@@ -80,7 +81,7 @@ class OT3A(Method):
         relative = self.pseudo_labels == "relative" and np.ptp(p, axis=0).max() > ALIKE
         scores = normalise(p / (p.mean(axis=0) + TINY)) if relative else p
         labels = scores.argmax(axis=1)
-        one_hot = torch.from_numpy(labels == np.arange(p.shape[1])[:, None]).float()
+        one_hot = (labels == np.arange(p.shape[1])[:, None]).astype(np.float32)
 
         selected = np.ones(len(rows), dtype=bool)  # C2P, section 3.1
         if self.cfp:
@@ -90,16 +91,13 @@ class OT3A(Method):
 
         prior = self._class_mix(p, geometry, one_hot, labels, selected)  # section 3.2
         if self.learner and selected.any():  # section 3.3
-            self._learn(self.learner, self.learner.inputs(rows)[selected], labels[selected])
+            self._learn(self.learner, rows, selected, one_hot)
             if self.predict == "after":
                 p = self._probabilities(rows)
         return Output(normalise(p * (prior / self.source_prior) + TINY), prior=prior)
 
     def _probabilities(self, rows: Rows) -> np.ndarray:
-        if not self.learner:
-            return self.model.scores(rows)
-        with torch.inference_mode():
-            return softmax(self.learner.network(self.learner.inputs(rows)).cpu().numpy())
+        return (self.learner or self.model).scores(rows)
 
     def _geometry(self, rows: Rows) -> Geometry:
         if self.space == "inputs":
@@ -117,26 +115,24 @@ class OT3A(Method):
             confident[members] = self._passes(confidence[members], self.tau_p)
         return confident
 
-    def _consistent(self, geometry: Geometry, one_hot: Tensor) -> np.ndarray:
+    def _consistent(self, geometry: Geometry, one_hot: np.ndarray) -> np.ndarray:
         """CSP: the rows whose neighbourhood, which includes them, agrees with them most."""
-        if self.neighbourhood == "nearest":
-            near = geometry.nearest(self.neighbours)
-        else:
-            near = geometry.within_mean_distance
-        votes = torch.addmm(one_hot, one_hot, near.T)
-        return self._passes(((votes * one_hot).sum(dim=0) / votes.sum(dim=0)).numpy(), self.tau_c)
+        nearest = self.neighbourhood == "nearest"
+        near = geometry.nearest(self.neighbours) if nearest else geometry.within_mean_distance
+        votes = one_hot + gather(near, one_hot)
+        return self._passes((votes * one_hot).sum(axis=0) / votes.sum(axis=0), self.tau_c)
 
     def _passes(self, values: np.ndarray, tau: float) -> np.ndarray:
         """Which values are at or above the τ quantile, or else among the top τ share."""
         quantile = tau if self.quantiles == "above" else 1 - tau
-        rank = int(np.ceil(quantile * (len(values) - 1) - 1e-9))
+        rank = math.ceil(quantile * (len(values) - 1) - 1e-9)
         return values >= np.partition(values, rank)[rank]
 
     def _class_mix(
         self,
         p: np.ndarray,
         geometry: Geometry,
-        one_hot: Tensor,
+        one_hot: np.ndarray,
         labels: np.ndarray,
         selected: np.ndarray,
     ) -> np.ndarray:
@@ -147,16 +143,20 @@ class OT3A(Method):
         if not selected.any():
             return from_model
         affinity = geometry.rbf(self.sigma) if self.affinity == "rbf" else geometry.knn(self.k)
-        spread = propagate(affinity, one_hot * torch.from_numpy(selected), self.alpha).numpy()
+        spread = propagate(affinity, one_hot * selected, self.alpha)
         propagated = np.where(spread.sum(axis=0) < REACHED, labels, spread.argmax(axis=0))
         zeta = np.linalg.norm(_shares(labels[selected], classes) - 1 / classes)
         return zeta * _shares(propagated, classes) + (1 - zeta) * from_model
 
-    def _learn(self, learner: Learner, inputs: Tensor, labels: np.ndarray) -> None:
-        """One step on C2P's pseudo-label and entropy losses."""
-        logits = learner.network(inputs)
-        pseudo = F.cross_entropy(logits, torch.from_numpy(labels).to(logits.device))
-        learner.descend(self.pl * pseudo + self.em * entropy(logits).mean())
+    def _learn(
+        self, learner: Learner, rows: Rows, selected: np.ndarray, one_hot: np.ndarray
+    ) -> None:
+        """One step on C2P's cross-entropies: with the pseudo-labels, and with the output itself."""
+        log_p = learner.logits(rows, selected).log_softmax(dim=1)
+        targets = torch.from_numpy(self.pl * one_hot.T[selected]).to(log_p.device)
+        if self.em:
+            targets = targets + log_p.exp()
+        learner.descend((targets * log_p).sum() / -len(log_p))
 
 
 @dataclass(kw_only=True)
