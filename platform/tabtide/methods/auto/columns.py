@@ -1,85 +1,92 @@
-"""What the columns say: how far they moved, and whether a change of class mix explains it."""
+"""What the columns say against the source: how far they moved, and whether the classes did it."""
 
 from typing import Any
 
 import numpy as np
 
-from tabtide.data.rows import Rows
+from tabtide.data.dense import MAX_SLOTS
 from tabtide.data.schema import Schema
-from tabtide.methods.auto.running import MIN_VARIANCE, Stateful, Swing
+from tabtide.methods.auto.chunks import Chunks
+from tabtide.methods.auto.state import MIN_VARIANCE
 
 FOREIGN = 3.0
 """A category is foreign once it is this many times as common as in any class of the source."""
+WELL_KNOWN = 200
+TELLING = 1.5
+"""A category with that many source rows, and this ratio between classes, is never foreign."""
 SUSPICION = 3.0
 """How much a move that the class mix leaves unexplained counts against one that it explains."""
+MAX_MOVE = 4.0
+"""The most that one column adds to the squared distance from the source."""
+MIN_RELEVANCE = 0.5
+"""The weight of a column that says nothing of the class. The most telling one has one more."""
+RIDGE = 0.1
 MIN_REPORTED = 0.1
 MAX_REPORTED = 10
 
 
-class Columns(Stateful):
-    """The stream's dense rows against the source's class means, if the model has those."""
+class Columns:
+    """The long-run mean of the stream's dense rows, read against the source's class means."""
 
-    def __init__(self, schema: Schema, source: dict[str, np.ndarray] | None) -> None:
+    def __init__(self, schema: Schema, source: dict[str, np.ndarray], stream: Chunks) -> None:
         layout = schema.layout
-        self._names, self._owners = schema.names, schema.owners[layout.origins]
-        self._slots = np.arange(layout.width) >= layout.flags.stop
-        self._source = source
-        if source:
-            self._weights = 1 / np.maximum(source["variance"], MIN_VARIANCE)
-            self._ceiling = FOREIGN * (source["means"].max(axis=0) + 1 / source["counts"].sum())
-        self.swing = Swing(layout.width, MIN_VARIANCE)
-        self.foreign = np.empty(0, dtype=np.int64)
+        self.stream, self.names, self.owners = stream, schema.names, schema.owners[layout.origins]
+        self.means, self.counts = source["means"], source["counts"]
+        self.variance = np.maximum(source["variance"], MIN_VARIANCE)
+        self.noise = source["variance"] / self.variance
+        self.numbers = np.arange(layout.flags.start)
 
-    def add(self, rows: Rows) -> bool:
-        """Take in a batch. True if that changed anything that is known of the columns."""
-        present = True if rows.absent is None else ~rows.absent.any(axis=0)[self._owners]
-        if not self.swing.add(rows.dense, present):
-            return False
-        if self._source:
-            shares = self.swing.mean
-            least = shares - 2 * np.sqrt(np.abs(shares) / np.maximum(self.swing.rows, 1))
-            self.foreign = np.flatnonzero(self._slots & (least > self._ceiling))
-        return True
+        between = self.means.var(axis=0) / self.variance
+        self.relevance = between / (between.max() + 1e-12) + MIN_RELEVANCE
+        self.relevance[layout.flags] = 0
 
-    def without_foreign(self, rows: Rows) -> Rows:
-        """The rows, with foreign categories made unknown."""
-        if not len(self.foreign):
-            return rows
-        found, slots = np.nonzero(rows.dense[:, self.foreign])
-        absent = np.zeros((len(rows), len(self._names)), dtype=bool)
-        absent[found, self._owners[self.foreign[slots]]] = True
-        return rows.masked(absent) if len(found) else rows
+        most, least = self.means.max(axis=0), self.means.min(axis=0)
+        trusted = (self.counts @ self.means >= WELL_KNOWN) & (most > TELLING * least)
+        trusted[(layout.offsets + MAX_SLOTS - 1)[layout.slots == MAX_SLOTS]] = False  # shared slots
+        trusted |= np.array([column.kind != "category" for column in schema.columns])[self.owners]
+        self.ceiling = np.where(trusted, np.inf, FOREIGN * (most + 1 / self.counts.sum()))
 
-    def unexplained(self, mix: np.ndarray) -> tuple[float, float]:
-        """The squared move, beyond chance, that is left under a class mix; and its error."""
-        gaps, chance = self._gaps(mix)
-        return max(float((gaps - chance).sum()), 0), float(np.sqrt(2 * chance @ chance))
+    def foreign(self) -> np.ndarray:
+        """The one-hot slots that are surely above their ceiling."""
+        shares = self.stream.mean
+        error = np.sqrt(np.abs(shares) / np.maximum(self.stream.rows, 1))
+        return np.flatnonzero(shares - 2 * error > self.ceiling)
+
+    def distance(self, prior: np.ndarray) -> float:
+        """The squared move of the numbers, beyond chance, that no class mix can explain."""
+        seen = self.numbers[self.stream.rows[self.numbers] > 0]
+        gaps, chance = (each[seen] for each in self._gaps(prior))
+        axes = ((self.means - prior @ self.means) / np.sqrt(self.variance)).T[seen]
+        # The ridge stands for the bounds on a class's share, and spares axes that are only noise.
+        gram = axes.T @ axes + RIDGE * np.eye(len(prior))
+        left = gaps - axes @ np.linalg.solve(gram, gaps @ axes)
+        return max(float((np.minimum(left**2, MAX_MOVE) - 2 * chance).sum()), 0)
 
     def support(self, prior: np.ndarray, mix: np.ndarray) -> float:
-        """From 0 to 1: how well a change of class mix, and nothing else, explains the columns."""
-        if not self._source:
-            return 0.0
-        moves = (mix - prior) @ self._source["means"]
-        explained = float(moves**2 @ (self._weights * (self.swing.rows > 0)))
-        return explained / (explained + SUSPICION * sum(self.unexplained(mix)) + 1e-12)
+        """From 0 to 1: how well this class mix, and nothing else, explains the columns' move."""
+        weights = self.relevance * (self.stream.rows > 0)
+        explained = ((mix - prior) @ self.means) ** 2 / self.variance @ weights + 1e-12
+        gaps, chance = self._gaps(mix)
+        error = np.sqrt(2) * np.linalg.norm(chance * weights)
+        left = max((gaps**2 - chance) @ weights - error, 0)
+        # A weak model explains any move by an extreme mix, so such a mix needs a closer fit.
+        surprise = np.exp(mix @ np.log(mix / prior))
+        return float(1 / (1 + (SUSPICION * surprise * left / explained) ** 2 + error / explained))
 
     def moved(self, prior: np.ndarray) -> list[dict[str, Any]]:
         """The columns that moved most, in the source's standard deviations."""
-        if not self._source:
-            return []
-        gaps, chance = (np.bincount(self._owners, each) for each in self._gaps(prior))
-        shifts = np.sqrt((gaps - chance).clip(0)) * (gaps > 9 * chance)
+        gaps, chance = self._gaps(prior)
+        squares, chance = np.bincount(self.owners, gaps**2), np.bincount(self.owners, chance)
+        shifts = np.sqrt(np.where(squares > 9 * chance, squares - chance, 0))
         return [
-            {"column": self._names[i], "shift": float(shifts[i])}
+            {"column": self.names[i], "shift": float(shifts[i])}
             for i in np.argsort(-shifts)[:MAX_REPORTED]
             if shifts[i] >= MIN_REPORTED
         ]
 
     def _gaps(self, mix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Squared standardised gaps from the source under a class mix, and those of chance."""
-        assert self._source
-        rows, counts = self.swing.rows, self._source["counts"]
-        weights = self._weights * (rows > 0)
-        sampling = 1 / np.maximum(rows, 1) + mix**2 @ (1 / np.maximum(counts, 1))
-        gaps = self.swing.mean - mix @ self._source["means"]
-        return gaps**2 * weights, sampling * self._source["variance"] * weights
+        """Standardised gaps from the source under a class mix, and their variance by chance."""
+        rows = self.stream.rows
+        gaps = (self.stream.mean - mix @ self.means) / np.sqrt(self.variance)
+        sampling = 1 / np.maximum(rows, 1) + mix**2 @ (1 / np.maximum(self.counts, 1))
+        return gaps * (rows > 0), sampling * self.noise * (rows > 0)

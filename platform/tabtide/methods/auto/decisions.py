@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tabtide.methods.auto.mix import PRIOR_ROWS
+from tabtide.methods.auto.level import PRIOR_ROWS
 from tabtide.methods.method import Objective
 
 ROUNDS = 6

@@ -8,21 +8,21 @@ import numpy as np
 from tabtide.data.rows import Rows
 from tabtide.data.source import Source
 from tabtide.methods.auto import decisions
+from tabtide.methods.auto.chunks import Chunks, sketch
 from tabtide.methods.auto.columns import Columns
-from tabtide.methods.auto.mix import Runs, likeliest_mix, mean_mix
-from tabtide.methods.auto.running import CHUNK, Sample, Swing
-from tabtide.methods.auto.summary import evidence, filler, knows_masks, summarise
+from tabtide.methods.auto.guard import Guard
+from tabtide.methods.auto.level import Level, reweighted
+from tabtide.methods.auto.runs import Runs
+from tabtide.methods.auto.scores import Scores, knows_masks
+from tabtide.methods.auto.state import CHUNK
+from tabtide.methods.auto.summary import summarise
 from tabtide.methods.method import Context, Method
 from tabtide.models.model import Model
 from tabtide.models.output import Output
 
-MAX_BLEND = 0.5
-FAR = 1.0
-SKILL = 1
-GUARD = 1.0
-CHANCE = 0.0
 GROWTH = 0.25
 MAX_WAIT = 4096
+"""Slow estimates are renewed when the stream has grown by that share, or by this many rows."""
 
 
 @dataclass(kw_only=True)
@@ -36,15 +36,16 @@ class Auto(Method):
     mask: bool = True
     """Treat a category as unknown once it is far commoner than the source can explain."""
     blend: bool = True
-    """Lean on a linear model as the columns move away from the source."""
+    """Lean on a linear model, and be less sure, as the numbers move away from the source."""
     reweight: bool = True
     """Correct for a lasting change of class mix, as far as the columns bear it out."""
     track: bool = True
-    """Follow runs of one class."""
+    """Follow runs in which the class mix departs from its level."""
     guard: bool = True
-    """Doubt a run when some column swings more than the scores do."""
+    """Doubt a run when the columns swing in ways that the class mix cannot explain."""
 
     needs = ()
+    state = ("scores", "chunks", "level", "runs", "sentry", "rng", "waiting", "lift", "rule", "due")
 
     @classmethod
     def prepare(cls, model: Model, source: Source, seed: int) -> Any:
@@ -52,94 +53,81 @@ class Auto(Method):
 
     def start(self, context: Context) -> None:
         super().start(context)
-        model, self.objective, self.summary = (
-            context.model,
-            context.objective,
-            context.summary or {},
-        )
-        fill = self.summary.get("fill") if self.fill else None
-        self.filler = filler(model, fill) if fill else None
+        model, schema, summary = context.model, context.model.schema, context.summary or {}
+        off = {"calibration": not self.calibrate, "fill": not self.fill}
+        self.scores = Scores(model, {k: part for k, part in summary.items() if not off.get(k)})
         if not model.classes:
+            self.state = ()
             return
-        self.prior, classes = model.prior, len(model.classes)
-        self.columns = Columns(model.schema, self.summary.get("columns"))
-        self.sample, self.swing, self.runs = Sample(classes), Swing(classes, 0), Runs(classes)
-        self.likeliest = self.level = self.mix = self.prior
-        self.weights, self.rule = np.ones(classes), np.ones((2, classes))
-        self.lean, self.due, self.trust = 0.0, 0, 1.0
-        self.state = (
-            "columns sample swing runs likeliest level mix weights rule lean due trust".split()
-        )
+        self.prior, self.objective, classes = model.prior, context.objective, len(model.classes)
+        self.sketched = not summary and model.backbone.reads_frame
+        owners = schema.starts if self.sketched else schema.layout.origins
+        self.chunks = Chunks(schema.owners[owners])
+        self.columns = Columns(schema, summary["columns"], self.chunks) if summary else None
+        self.level, self.runs = Level(self.prior), Runs(classes)
+        self.sentry, self.rng = Guard(classes, len(owners)), np.random.default_rng(context.seed)
+        self.waiting = np.empty((classes, 0))
+        """The probabilities of the chunk that is not yet full."""
+        self.lift = np.ones(classes)
+        """The class mix of the current run, over the long-run level."""
+        self.rule, self.due = decisions.rule(self.objective, self.waiting, self.prior), 0
 
     def step(self, rows: Rows) -> Output:
         if not self.model.classes:
-            return Output(self._outputs(rows).T)
-        if self.columns.add(rows) and self.blend and self.summary:
-            move = self.columns.unexplained(self.level)[0]
-            self.lean = MAX_BLEND * self.summary["linear"]["skill"] ** SKILL * move / (move + FAR)
-        p = self._probabilities(rows)
-        self.sample.add(p)
-        if self.sample.seen >= self.due:
-            self._settle()
-        p = self._follow(p) if self.track else _reweighted(p, self.weights[:, None])
-        return Output(
-            p.T, decisions.decide(p, self.rule), p.mean(axis=1) if len(rows) >= CHUNK else self.mix
-        )
+            return Output(self.scores.outputs(rows).T)
+        if self.columns:
+            rows = self.scores.tamed(rows)
+        x = sketch(rows) if self.sketched else rows.dense
+        gaps = self.chunks.add(x, rows.absent)
+        due = self.level.seen + CHUNK * len(gaps) > self.due
+        if due and self.columns:
+            self._repair(self.columns)
+        p = self.scores.probabilities(rows)
+        self.sentry.add(p, x)
+        self.waiting = np.concatenate([self.waiting, p], axis=1)
+        lifts = self.lift[:, None]
+        if len(gaps):
+            lifts = self._learn(gaps, due)[:, -len(rows) :]
+        p = reweighted(p, self.level.weights[:, None] * lifts)
+        return Output(p.T, decisions.decide(p, self.rule), self._mix(lifts))
 
     def insights(self) -> dict[str, Any]:
         if not self.model.classes:
             return {}
-        mix = dict(zip(map(str, self.model.classes), self.mix.tolist(), strict=True))
-        return {"class_mix": mix, "moved": self.columns.moved(self.prior)}
+        mix = self._mix(self.lift[:, None]).tolist()
+        return {
+            "class_mix": dict(zip(map(str, self.model.classes), mix, strict=True)),
+            "moved": self.columns.moved(self.prior) if self.columns else [],
+        }
 
-    def _outputs(self, rows: Rows) -> np.ndarray:
-        absent = rows.absent
-        if absent is not None and not np.isnan(rows.cells[:, rows.schema.starts][absent]).all():
-            absent = None
-        if absent is not None and self.filler:
-            rows = self.filler.fill(rows)
-        outputs = evidence(self.model, rows)
-        if not (self.calibrate and self.summary):
-            return outputs + np.log(self.prior)[:, None] if self.model.classes else outputs
-        sharpness = self.summary["sharpness"]
-        if absent is not None:
-            sharpness = sharpness * np.exp(absent @ self.summary["absent"])
-        return sharpness * outputs + self.summary["offset"]
+    def _mix(self, lifts: np.ndarray) -> np.ndarray:
+        mix = self.level.mix * lifts.sum(axis=1)
+        return mix / mix.sum()
 
-    def _probabilities(self, rows: Rows) -> np.ndarray:
+    def _repair(self, columns: Columns) -> None:
         if self.mask and knows_masks(self.model):
-            rows = self.columns.without_foreign(rows)
-        logits = self._outputs(rows)
-        if self.lean:
-            linear = self.summary["linear"]
-            logits += self.lean * (linear["weights"] @ rows.dense.T + linear["offset"] - logits)
-        p = np.exp(logits - logits.max(axis=0)) + 1e-12
-        return p / p.sum(axis=0)
+            self.scores.foreign = columns.foreign()
+        if self.blend:
+            self.scores.drift_to(columns.distance(self.prior))
 
-    def _settle(self) -> None:
-        p, seen = self.sample.p, self.sample.seen
-        if self.reweight and self.summary:
-            self.likeliest = likeliest_mix(p, self.prior, self.likeliest)
-            support = self.columns.support(self.prior, self.likeliest)
-            self.weights = 1 + support * (self.likeliest / self.prior - 1)
-            p = _reweighted(p, self.weights[:, None].astype(p.dtype))
-        self.level = self.mix = mean_mix(p, self.prior)
-        self.rule = decisions.rule(self.objective, p, self.level)
-        self.due = seen + min(int(GROWTH * seen), MAX_WAIT)
-
-    def _follow(self, p: np.ndarray) -> np.ndarray:
-        first = self.runs.chunks.filled
-        if self.swing.add(p.T) and self.guard:
-            scores = max(self.swing.strongest(), 0) + 1e-6
-            columns = max(self.columns.swing.strongest() - CHANCE / self.swing.recent**0.5, 0)
-            self.trust = scores**2 / (scores**2 + (GUARD * columns) ** 2)
-        p = _reweighted(p, self.weights[:, None])
-        mixes = self.runs.follow(p, self.level)
-        lifts = (mixes / self.level[:, None]) ** self.trust
-        self.mix = self.level * lifts[:, -1] / (self.level @ lifts[:, -1])
-        return _reweighted(p, lifts.repeat(CHUNK, axis=1)[:, first : first + p.shape[1]])
-
-
-def _reweighted(p: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    p = p * weights
-    return p / p.sum(axis=0)
+    def _learn(self, gaps: np.ndarray, due: bool) -> np.ndarray:
+        """Learn from the whole chunks that are waiting, and give each waiting row its lift."""
+        rows, whole = self.waiting.shape[1], CHUNK * len(gaps)
+        p, self.waiting = self.waiting[:, :whole], self.waiting[:, whole:]
+        self.level.add(p, self.rng)
+        if due:
+            sample = self.level.settle(self.columns if self.reweight else None)
+            self.rule = decisions.rule(self.objective, sample, self.level.mix)
+            self.sentry.settle()
+            self.due = self.level.seen + min(int(GROWTH * self.level.seen), MAX_WAIT)
+        if not self.track:
+            return self.lift[:, None]
+        if self.guard:
+            self.sentry.judge(p, gaps, self.chunks.present)
+        level = self.level.mix
+        p = reweighted(p, self.level.weights[:, None])
+        mixes = self.runs.follow(p, level, self.sentry.worth)
+        belief = self.runs.credence * self.sentry.trust
+        lifts = 1 + belief * (mixes / level[:, None] - 1)
+        self.lift = lifts[:, -1]
+        return lifts.repeat(CHUNK, axis=1)[:, :rows]

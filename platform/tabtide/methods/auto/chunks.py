@@ -1,0 +1,55 @@
+"""The stream's columns as the mean of each chunk of rows."""
+
+import numpy as np
+import pandas as pd
+
+from tabtide.data.notation import HUGE
+from tabtide.data.rows import Rows
+from tabtide.methods.auto.state import CHUNK, HORIZON, Stateful
+
+
+class Chunks(Stateful):
+    """The long-run mean of each coordinate, and the sum of the chunk that is not yet full."""
+
+    def __init__(self, owners: np.ndarray) -> None:
+        self._owners = owners
+        self.mean, self.rows, self.partial = np.zeros((3, len(owners)))
+        self.present, self.filled = np.ones(len(owners), dtype=bool), 0
+
+    def add(self, x: np.ndarray, absent: np.ndarray | None) -> np.ndarray:
+        """For each chunk that these rows complete, its gap from the long-run mean."""
+        count, left = divmod(self.filled + len(x), CHUNK)
+        gaps = np.empty((count, x.shape[1]))
+        if count:
+            first, last = CHUNK - self.filled, len(x) - left
+            ones = np.ones(CHUNK, x.dtype)
+            gaps[0] = self.partial + ones[:first] @ x[:first]
+            gaps[1:] = ones @ x[first:last].reshape(count - 1, CHUNK, x.shape[1])
+            self.present[:] = True if absent is None else ~absent.any(axis=0)[self._owners]
+            self.rows = np.minimum(self.rows + count * CHUNK * self.present, HORIZON)
+            gaps -= CHUNK * self.mean
+            move = gaps.sum(axis=0) * self.present / np.maximum(self.rows, count * CHUNK)
+            self.mean += move
+            gaps /= CHUNK
+            gaps -= move
+            self.partial[:], x = 0, x[last:]
+        if len(x):
+            self.partial += x.sum(axis=0)
+        self.filled = left
+        return gaps
+
+
+def sketch(rows: Rows) -> np.ndarray:
+    """One bounded number for each cell, for a model of whose columns only the names are known."""
+    assert rows.frame is not None
+    x = np.zeros((len(rows), len(rows.schema.names)), dtype=np.float32)
+    headers = rows.schema.match(rows.frame.columns)
+    for i, name in enumerate(rows.schema.names):
+        if name not in headers:
+            continue
+        cells = rows.frame[headers[name]]
+        if cells.dtype.kind in "fiub":
+            x[:, i] = np.arcsinh(cells.to_numpy(float, na_value=0).clip(-HUGE, HUGE))
+        else:
+            x[:, i] = pd.util.hash_array(cells.astype(str).to_numpy(object)) % 8
+    return x

@@ -1,0 +1,104 @@
+"""The backbone's outputs, calibrated for the columns that are left and repaired where they moved.
+
+Here and in the other parts, probabilities have the classes as their first axis.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tabtide.data.rows import Rows
+from tabtide.impute.conditional import Conditional
+from tabtide.methods.auto.state import Stateful
+from tabtide.models.model import Model
+
+MAX_LOGIT = 30.0
+WILD = 1e4
+"""A number this many standard deviations out is a fault in the data, and counts as absent."""
+FAR = 3.0
+"""The squared distance from the source at which the backbone is half doubted."""
+MAX_LEAN = 0.7
+"""The linear model's weight under full doubt, if it was as good as the backbone on the source."""
+
+
+class Scores(Stateful):
+    """A summary that lacks a part (`fill`, `calibration`, `linear`) goes without that step."""
+
+    def __init__(self, model: Model, summary: dict[str, Any]) -> None:
+        self._model, self._linear = model, summary.get("linear")
+        self._filler = filler(model, summary.get("fill"))
+        self._calibration = summary.get("calibration")
+        self._limits = np.array(
+            [np.inf if f.levels else abs(f.mean) + WILD * f.scale for f in model.schema.features]
+        )
+        self.foreign, self.lean, self.doubt = np.empty(0, dtype=np.int64), 0.0, 0.0
+
+    def tamed(self, rows: Rows) -> Rows:
+        """The rows without their wild numbers."""
+        wild = np.abs(rows.cells) > self._limits
+        return rows.masked(wild[:, rows.schema.starts]) if wild.any() else rows
+
+    def drift_to(self, distance: float) -> None:
+        """Trust the backbone less, the further the numbers are from the source."""
+        assert self._linear
+        self.doubt = distance**2 / (distance**2 + FAR**2)
+        self.lean = MAX_LEAN * self._linear["skill"] ** 0.5 * self.doubt
+
+    def outputs(self, rows: Rows) -> np.ndarray:
+        """Calibrated logits, or the standardised target in a single row."""
+        absent = rows.absent
+        if absent is not None and not np.isnan(rows.cells[:, rows.schema.starts][absent]).all():
+            absent = None  # the user's own imputer has filled them
+        if absent is not None and self._filler:
+            rows = self._filler.fill(rows)
+        outputs = raw_outputs(self._model, rows)
+        if fit := self._calibration:
+            outputs = fit["sharpness"] * outputs + fit["offset"]
+            if absent is not None:
+                kept = np.exp(absent @ fit["absent"])
+                outputs = fit["blind"] + kept * (outputs - fit["blind"])
+        return outputs
+
+    def probabilities(self, rows: Rows) -> np.ndarray:
+        """The probabilities under the source's class mix."""
+        if len(self.foreign):
+            rows = _without(rows, self.foreign)
+        logits = self.outputs(rows)
+        if self.lean:
+            assert self._linear
+            linear = self._linear["weights"] @ rows.dense.T + self._linear["offset"]
+            logits = (logits + self.lean * (linear - logits)) * (1 - self.doubt / 2)
+        p = np.exp(np.maximum(logits - logits.max(axis=0), -MAX_LOGIT))
+        return p / p.sum(axis=0)
+
+
+def raw_outputs(model: Model, rows: Rows) -> np.ndarray:
+    """The backbone's outputs, one row for each class."""
+    return model.backbone.outputs(rows).T.astype(float, order="C")
+
+
+def knows_masks(model: Model) -> bool:
+    """Whether the backbone was trained to do without cells."""
+    return getattr(model.backbone, "masking", False)
+
+
+def filler(model: Model, summary: Any) -> Conditional | None:
+    """The conditional imputer, if there is a summary for it."""
+    if summary is None:
+        return None
+    imputer = Conditional()
+    imputer.start(model.schema, summary, 0)
+    return imputer
+
+
+def _without(rows: Rows, slots: np.ndarray) -> Rows:
+    """The rows with the categories in these one-hot slots made unknown."""
+    found, which = np.nonzero(rows.dense[:, slots])
+    if not len(found):
+        return rows
+    cells, dense = rows.cells.copy(), rows.dense.copy()
+    cells[found, rows.schema.layout.origins[slots[which]]] = np.nan
+    dense[:, slots] = 0
+    rows = Rows(rows.schema, cells, rows.absent, rows.frame)
+    rows.memo("dense", lambda: dense)  # laying the rows out again would take far longer
+    return rows
