@@ -12,6 +12,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from torch import nn
 
 import tabtide
+import tiny_pfn
 from tables import make_table
 from tabtide.errors import TabtideError, UnsupportedError
 from tabtide.methods import METHODS
@@ -24,6 +25,9 @@ COMMON = {"width": 16, "depth": 1, "epochs": 2, "rounds": 10, "dimension": 8, "d
 # What a backbone needs besides: its settings, or a function from a scratch folder to them.
 SMALL = {
     "mlp": {"width": 32, "depth": 2, "epochs": 4},
+    "tabm": {"members": 4},
+    "tabpfn": tiny_pfn.first,
+    "tabpfn_v2": tiny_pfn.second,
     "atllm": lambda folder: quick_settings(folder) | {"epochs": 1},
 }
 PRIORS = {2: (0.7, 0.3), 4: (0.4, 0.3, 0.2, 0.1), "quantity": None}

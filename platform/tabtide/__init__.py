@@ -7,11 +7,14 @@ from tabtide.errors import TabtideError, UnsupportedError
 
 if TYPE_CHECKING:
     from tabtide.api import Adapter, Model, adapt, evaluate, load, read_table, train, wrap
+    from tabtide.estimator import TabtideClassifier, TabtideRegressor
 
 __all__ = [
     "Adapter",
     "Model",
+    "TabtideClassifier",
     "TabtideError",
+    "TabtideRegressor",
     "UnsupportedError",
     "adapt",
     "evaluate",
@@ -25,7 +28,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # torch takes seconds to import, which `tabtide --help` should not wait for.
     if name in __all__:
-        return getattr(importlib.import_module("tabtide.api"), name)
+        module = "estimator" if name in ("TabtideClassifier", "TabtideRegressor") else "api"
+        return getattr(importlib.import_module(f"tabtide.{module}"), name)
     raise AttributeError(f"module 'tabtide' has no attribute {name!r}")
 
 

@@ -24,11 +24,11 @@ class CatBoost(Boosted):
     depth: Annotated[int, Field(ge=1, le=16)] = 6
     l2: NonNegative = 3.0
 
-    def grow(self, train: Examples, validation: Examples, seed: int) -> Any:
+    def grow(self, train: Examples, validation: Examples, rounds: int, seed: int) -> Any:
         parameters = {
             "loss_function": self.for_task("RMSE", "Logloss", "MultiClass"),
             "learning_rate": self.lr,
-            "iterations": self.rounds,
+            "iterations": rounds,
             "depth": self.depth,
             "l2_leaf_reg": self.l2,
             "nan_mode": "Min",

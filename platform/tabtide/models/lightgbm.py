@@ -12,23 +12,26 @@ from tabtide.data.rows import Rows
 from tabtide.models.boosting import Boosted, Examples, coded
 from tabtide.registry import Count, NonNegative
 
-_REPEATABLE = {"deterministic": True, "force_row_wise": True}
+STAGES = 4
+STAGE_ROUNDS = 20
+STAGE_GAIN = 0.005
 
 
 @dataclass(kw_only=True)
 class LightGBM(Boosted):
-    """Boosted trees that grow leaf by leaf."""
+    """Boosted trees that grow leaf by leaf, and that get finer for as long as that pays."""
 
     suffix = "txt"
 
     leaves: Annotated[int, Field(ge=2)] = 31
+    """In the first trees. Later ones get up to eight times as many."""
     min_leaf: Count = 20
     """The fewest rows in a leaf. A small table gets a twentieth of its rows instead."""
     l2: NonNegative = 5.0
-    column_share: Annotated[float, Field(gt=0, le=1)] = 0.6
-    """The share of the columns among which each split chooses."""
+    column_share: Annotated[float, Field(gt=0, le=1)] = 0.4
+    """The share of the columns among which a split of the first trees chooses."""
 
-    def grow(self, train: Examples, validation: Examples, seed: int) -> Any:
+    def grow(self, train: Examples, validation: Examples, rounds: int, seed: int) -> Any:
         import lightgbm  # a second to import, which listing the backbones should not wait for
 
         categories = train.rows.schema.layout.categories.tolist()
@@ -36,24 +39,34 @@ class LightGBM(Boosted):
             lightgbm.Dataset(coded(rows), labels, weight=weights, categorical_feature=categories)
             for rows, labels, weights in (train, validation)
         ]
+        first, *later = (self._stage(number, len(train.labels)) for number in range(STAGES))
         stop = lightgbm.early_stopping(self.patience, verbose=False)
-        parameters = self._parameters(len(train.labels), seed)
-        return lightgbm.train(parameters, sets[0], self.rounds, sets[1:], callbacks=[stop])
+        parameters = self._parameters(seed) | first
+        callbacks: list[Any] = [Refining(later), stop]
+        return lightgbm.train(parameters, sets[0], rounds, sets[1:], callbacks=callbacks)
 
-    def _parameters(self, rows: int, seed: int) -> dict[str, Any]:
-        return _REPEATABLE | {
+    def _parameters(self, seed: int) -> dict[str, Any]:
+        return {
             "objective": self.for_task("regression", "binary", "multiclass"),
             "num_class": self.target.outputs if self.target.outputs > 2 else 1,
             "learning_rate": self.lr,
-            "num_leaves": self.leaves,
-            "min_data_in_leaf": min(self.min_leaf, 1 + rows // 20),
             "lambda_l2": self.l2,
-            "feature_fraction_bynode": self.column_share,
             # Splits on one level at a time carry over to shifted rows; groups of levels do not.
             "max_cat_to_onehot": 2**30,
+            "feature_pre_filter": False,
+            "deterministic": True,
+            "force_row_wise": True,
             "seed": seed,
             "num_threads": torch.get_num_threads(),
             "verbosity": -1,
+        }
+
+    def _stage(self, number: int, rows: int) -> dict[str, Any]:
+        least = min(self.min_leaf, 1 + rows // 20)
+        return {
+            "num_leaves": self.leaves << number,
+            "min_data_in_leaf": max(least, rows // 500 >> 2 * number),
+            "feature_fraction_bynode": min(self.column_share + 0.2 * number, 1),
         }
 
     def margins(self, forest: Any, rows: Rows) -> np.ndarray:
@@ -63,3 +76,20 @@ class LightGBM(Boosted):
         import lightgbm
 
         return lightgbm.Booster(model_file=path)
+
+
+class Refining:
+    """Moves to the next stage whenever some rounds have lowered the validation loss by enough.
+
+    A noisy table thus keeps coarse trees, and one with much to learn gets fine ones.
+    """
+
+    def __init__(self, stages: list[dict[str, Any]]) -> None:
+        self.stages, self.loss = stages, 0.0
+
+    def __call__(self, state: Any) -> None:
+        if (state.iteration + 1) % STAGE_ROUNDS:
+            return
+        before, self.loss = self.loss, state.evaluation_result_list[0][2]
+        if self.stages and self.loss < before * (1 - STAGE_GAIN):
+            state.model.reset_parameter(self.stages.pop(0))

@@ -22,7 +22,7 @@ class XGBoost(Boosted):
     depth: Count = 6
     l2: NonNegative = 1.0
 
-    def grow(self, train: Examples, validation: Examples, seed: int) -> Any:
+    def grow(self, train: Examples, validation: Examples, rounds: int, seed: int) -> Any:
         parameters = {
             "objective": self.for_task("reg:squarederror", "binary:logistic", "multi:softprob"),
             "num_class": self.target.outputs if self.target.outputs > 2 else 0,
@@ -35,7 +35,7 @@ class XGBoost(Boosted):
         forest = require("xgboost", "xgboost").train(
             parameters,
             _matrix(*train),
-            self.rounds,
+            rounds,
             evals=[(_matrix(*validation), "validation")],
             early_stopping_rounds=self.patience,
             verbose_eval=False,

@@ -80,6 +80,9 @@ class Reading(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         z = features[:, -self.width :]
+        if (z.isnan() | z.isposinf()).any():
+            raise TabtideError("The wrapped module's answers to some of these rows are not finite.")
+        z = z.clamp(min=-MAX_INPUT)
         if self.quantity:
             return (z - self.quantity.mean) / self.quantity.scale
         if not self.probabilities:
