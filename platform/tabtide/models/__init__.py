@@ -7,7 +7,7 @@ from tabtide.registry import Registry
 if TYPE_CHECKING:
     from tabtide.models.backbone import Backbone
 
-DEFAULT_BACKBONE = "mlp"
+DEFAULT_BACKBONE = "ensemble"
 
 BACKBONES: "Registry[Backbone]" = Registry(
     "backbone",
