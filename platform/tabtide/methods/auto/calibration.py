@@ -8,6 +8,10 @@ import scipy
 
 from tabtide.data.rows import Rows
 
+FLOORS = (0.0, 0.01, 0.03, 0.1)
+"""Shares of the prior to add to probabilities, for models such as forests that answer zero."""
+FLOOR_GAIN = 3.0
+"""The log-likelihood that a floor must gain."""
 DOUBT = 0.3
 """The prior standard deviation of the logarithm of a sharpness."""
 COLUMN_DOUBT = 0.1
@@ -18,9 +22,27 @@ RIDGE = 20.0
 Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
-def fit_whole(logits: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray]:
-    """One sharpness, and an offset for each class, for rows with all their columns."""
+def calibrated(outputs: np.ndarray, fit: dict[str, Any]) -> np.ndarray:
+    """Outputs under the calibration for complete rows."""
+    if fit["floor"]:
+        p = np.exp(outputs - outputs.max(axis=0))
+        outputs = np.log(p / p.sum(axis=0) + fit["floor"] * np.exp(fit["blind"]))
+    return fit["sharpness"] * outputs + fit["offset"]
+
+
+def unchanged(blind: np.ndarray) -> dict[str, Any]:
+    """The calibration that does nothing. `blind` is the best output for a row with no column."""
+    return {"floor": 0.0, "sharpness": 1.0, "offset": 0.0, "blind": blind}
+
+
+def fit_whole(logits: np.ndarray, labels: np.ndarray, blind: np.ndarray) -> dict[str, Any]:
+    """A floor under the probabilities, one sharpness, and an offset for each class."""
     classes = len(logits)
+    fits = [unchanged(blind) | {"floor": floor} for floor in FLOORS]
+    losses = np.array([summed_loss(calibrated(logits, fit), labels)[0] for fit in fits])
+    losses[0] -= FLOOR_GAIN
+    fit = fits[losses.argmin()]
+    logits = calibrated(logits, fit)
 
     def loss(theta: np.ndarray) -> tuple[float, np.ndarray]:
         sharp = np.exp(theta[0]) * logits
@@ -31,7 +53,7 @@ def fit_whole(logits: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray
     # Offsets change decisions, so they must gain well more than chance would give them.
     gain = max(loss(plain)[0] - loss(free)[0], 1e-9)
     theta = plain + (free - plain) * max(1 - (classes + 1) / gain, 0)
-    return float(np.exp(theta[0])), theta[1:, None]
+    return fit | {"sharpness": float(np.exp(theta[0])), "offset": theta[1:, None]}
 
 
 def fit_absent(

@@ -9,7 +9,7 @@ from tabtide.data.schema import Schema
 from tabtide.methods.auto.chunks import Chunks
 from tabtide.methods.auto.state import MIN_VARIANCE
 
-FOREIGN = 3.0
+FOREIGN = 4.0
 """A category is foreign once it is this many times as common as in any class of the source."""
 WELL_KNOWN = 200
 TELLING = 1.5
@@ -71,7 +71,9 @@ class Columns:
         left = max((gaps**2 - chance) @ weights - error, 0)
         # A weak model explains any move by an extreme mix, so such a mix needs a closer fit.
         surprise = np.exp(mix @ np.log(mix / prior))
-        return float(1 / (1 + (SUSPICION * surprise * left / explained) ** 2 + error / explained))
+        # Each class lets the mix explain the noise of one more coordinate.
+        noise = 2 * chance @ weights * min((len(mix) - 1) / (self.noise.sum() + 1), 1) + error
+        return float(1 / (1 + ((SUSPICION * surprise * left + noise) / explained) ** 2))
 
     def moved(self, prior: np.ndarray) -> list[dict[str, Any]]:
         """The columns that moved most, in the source's standard deviations."""

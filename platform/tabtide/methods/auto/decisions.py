@@ -18,10 +18,14 @@ def rule(objective: Objective, p: np.ndarray, mix: np.ndarray) -> np.ndarray:
 
 def decide(p: np.ndarray, rule: np.ndarray) -> np.ndarray:
     """For each row, the class with the largest expected gain less its cost."""
-    gains, costs = rule[:, :, None].astype(p.dtype)
-    worth = p * gains - costs
+    worth = _worth(p, rule)
     # NumPy finds the largest of a short axis slowly.
     return (worth[1] > worth[0]).astype(np.intp) if len(p) == 2 else worth.argmax(axis=0)
+
+
+def _worth(p: np.ndarray, rule: np.ndarray) -> np.ndarray:
+    gains, costs = rule[:, :, None].astype(p.dtype)
+    return p * gains - costs
 
 
 def _best_f1(p: np.ndarray, mix: np.ndarray) -> np.ndarray:
@@ -29,17 +33,15 @@ def _best_f1(p: np.ndarray, mix: np.ndarray) -> np.ndarray:
 
     Predicting class k for one more row adds (2 p - F) / (true + predicted) to its score F.
     """
-    classes, rows = p.shape
-    true = mix * (rows + PRIOR_ROWS)
+    true, imagined = mix * (p.shape[1] + PRIOR_ROWS), mix * PRIOR_ROWS
     hits, predicted = true / 2, true
     for turn in range(ROUNDS + 1):
         sizes = true + predicted
-        slopes = np.stack([1 / sizes, hits / sizes**2])
+        slopes = np.array([1 / sizes, hits / sizes**2])
         if turn < ROUNDS:
-            chosen = decide(p, slopes)
-            right = np.bincount(chosen, p[chosen, np.arange(rows)], classes)
+            worth = _worth(p, slopes)
+            chosen = (worth == worth.max(axis=0)).astype(p.dtype)
             pace = 2 / (turn + 3)
-            hits = hits + pace * (right + PRIOR_ROWS * mix / 2 - hits)
-            made = np.bincount(chosen, minlength=classes) + PRIOR_ROWS * mix
-            predicted = predicted + pace * (made - predicted)
+            hits = hits + pace * (np.vecdot(chosen, p) + imagined / 2 - hits)
+            predicted = predicted + pace * (np.vecdot(chosen, chosen) + imagined - predicted)
     return slopes

@@ -6,8 +6,10 @@ from tabtide.methods.auto.columns import Columns
 from tabtide.methods.auto.state import HORIZON, Stateful
 
 SAMPLE = 4096
-PRIOR_ROWS = 16
-"""Imagined rows with the source's class mix, which steady the first estimates."""
+PRIOR_ROWS = 2
+"""Imagined rows that say nothing of their class, which steady the first estimates."""
+ACCURATE_ROWS = 1000
+"""Beyond this many rows, the model's own errors limit an estimate of the mix, and not chance."""
 MAX_LEAPS = 8
 
 
@@ -36,8 +38,8 @@ class Level(Stateful):
             support = columns.support(self._prior, self.likeliest)
             self.weights = 1 + support * (self.likeliest / self._prior - 1)
             p = reweighted(p, self.weights[:, None].astype(p.dtype))
-        self.mix = (p.sum(axis=1) + PRIOR_ROWS * self._prior) / (p.shape[1] + PRIOR_ROWS)
-        self.mix /= self.mix.sum()
+        counts = p.sum(axis=1) + PRIOR_ROWS * reweighted(self._prior, self.weights)
+        self.mix = counts / counts.sum()
         return p
 
 
@@ -50,11 +52,12 @@ def reweighted(p: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 def likeliest_mix(p: np.ndarray, prior: np.ndarray, start: np.ndarray) -> np.ndarray:
     """The class mix under which the rows are likeliest: EM, with SQUAREM's extrapolation."""
+    imagined = len(prior) * (1 + p.shape[1] / ACCURATE_ROWS)
 
     def step(logs: np.ndarray) -> np.ndarray:
         weights = (np.exp(logs) / prior).astype(p.dtype)
         counts = weights * (p @ (1 / (weights @ p)))
-        return np.log((counts + prior) / (p.shape[1] + 1))
+        return np.log((counts + imagined * prior) / (p.shape[1] + imagined))
 
     logs = np.log(start)
     for _ in range(MAX_LEAPS):

@@ -20,7 +20,7 @@ from tabtide.methods.method import Context, Method
 from tabtide.models.model import Model
 from tabtide.models.output import Output
 
-GROWTH = 0.25
+GROWTH = 0.5
 MAX_WAIT = 4096
 """Slow estimates are renewed when the stream has grown by that share, or by this many rows."""
 
@@ -127,6 +127,9 @@ class Auto(Method):
         level = self.level.mix
         p = reweighted(p, self.level.weights[:, None])
         mixes = self.runs.follow(p, level, self.sentry.worth)
+        if mixes is None:
+            self.lift = np.ones_like(level)
+            return self.lift[:, None]
         belief = self.runs.credence * self.sentry.trust
         lifts = 1 + belief * (mixes / level[:, None] - 1)
         self.lift = lifts[:, -1]

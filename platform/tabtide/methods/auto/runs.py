@@ -14,6 +14,8 @@ PROOF = 3.0
 """The log Bayes factor, of runs against a steady mix, at which runs are half believed."""
 MIN_PROOF, MAX_PROOF = -3.0, 30.0
 """Bounds on it, so that a long past can be outweighed."""
+ASLEEP = 0.05
+"""Below this credence, the filter runs only when there is a sign of a run."""
 
 _USUAL = np.exp(-np.abs(np.log(ODDS)) / 2)
 _USUAL /= _USUAL.sum()
@@ -31,10 +33,10 @@ class Runs(Stateful):
     def __init__(self, classes: int) -> None:
         self._first = int(classes == 2)  # with two classes, one chain says it all
         self.belief = np.tile(_USUAL, (classes - self._first, 1))
-        self.proof = np.zeros(len(self.belief))
+        self.proof, self.alarm = np.zeros(len(self.belief)), np.zeros_like(self.belief)
 
-    def follow(self, p: np.ndarray, level: np.ndarray, worth: float) -> np.ndarray:
-        """The class mix in each of these whole chunks, and in the one to come.
+    def follow(self, p: np.ndarray, level: np.ndarray, worth: float) -> np.ndarray | None:
+        """The class mix in each of these whole chunks, and in the one to come; None if steady.
 
         `worth` is the share of the rows that count as independent.
         """
@@ -44,13 +46,23 @@ class Runs(Stateful):
         logs += 1
         sums = np.log(logs, out=logs).reshape(-1, CHUNK) @ np.ones(CHUNK, np.float32)
         fits = sums.reshape(*scale.shape, -1).transpose(2, 0, 1) - CHUNK * np.log(scale)
-        shares = np.einsum("tks,ks->kt", self._smooth(worth * fits), share * ODDS / scale)
+        fits *= worth
+        if not self._stirred(fits) and self.credence < ASLEEP:
+            return None
+        shares = np.einsum("tks,ks->kt", self._smooth(fits), share * ODDS / scale)
         return np.concatenate([1 - shares, shares]) if self._first else shares
 
     @property
     def credence(self) -> float:
         """From 0 to 1: the belief that the class mix comes in runs at all."""
         return 1 / (1 + len(self.proof) * math.exp(PROOF - self.proof.max()))
+
+    def _stirred(self, fits: np.ndarray) -> bool:
+        """Page's test for each state, which is far cheaper than the filter that it wakes."""
+        sums = fits.cumsum(axis=0)
+        sums -= np.minimum(np.minimum.accumulate(sums), -self.alarm)
+        self.alarm = sums[-1]
+        return sums.max() > PROOF + math.log(len(self.proof))
 
     def _smooth(self, fits: np.ndarray) -> np.ndarray:
         """The belief in each state at each chunk given all of them, and at the chunk to come."""

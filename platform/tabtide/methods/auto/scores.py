@@ -9,16 +9,19 @@ import numpy as np
 
 from tabtide.data.rows import Rows
 from tabtide.impute.conditional import Conditional
+from tabtide.methods.auto.calibration import calibrated
 from tabtide.methods.auto.state import Stateful
 from tabtide.models.model import Model
 
 MAX_LOGIT = 30.0
 WILD = 1e4
 """A number this many standard deviations out is a fault in the data, and counts as absent."""
-FAR = 3.0
-"""The squared distance from the source at which the backbone is half doubted."""
 MAX_LEAN = 0.7
-"""The linear model's weight under full doubt, if it was as good as the backbone on the source."""
+"""The most weight that the linear model gets, if it was as good as the backbone on the source."""
+FAR = 3.0
+"""The squared distance from the source at which it has half of that weight."""
+VERY_FAR = 9.0
+"""Around this squared distance, the logits shrink to half."""
 
 
 class Scores(Stateful):
@@ -31,7 +34,7 @@ class Scores(Stateful):
         self._limits = np.array(
             [np.inf if f.levels else abs(f.mean) + WILD * f.scale for f in model.schema.features]
         )
-        self.foreign, self.lean, self.doubt = np.empty(0, dtype=np.int64), 0.0, 0.0
+        self.foreign, self.lean, self.sharpness = np.empty(0, dtype=np.int64), 0.0, 1.0
 
     def tamed(self, rows: Rows) -> Rows:
         """The rows without their wild numbers."""
@@ -41,8 +44,8 @@ class Scores(Stateful):
     def drift_to(self, distance: float) -> None:
         """Trust the backbone less, the further the numbers are from the source."""
         assert self._linear
-        self.doubt = distance**2 / (distance**2 + FAR**2)
-        self.lean = MAX_LEAN * self._linear["skill"] ** 0.5 * self.doubt
+        self.lean = MAX_LEAN * self._linear["skill"] ** 0.5 * distance**2 / (distance**2 + FAR**2)
+        self.sharpness = 1 - 0.5 * distance**4 / (distance**4 + VERY_FAR**4)
 
     def outputs(self, rows: Rows) -> np.ndarray:
         """Calibrated logits, or the standardised target in a single row."""
@@ -53,7 +56,7 @@ class Scores(Stateful):
             rows = self._filler.fill(rows)
         outputs = raw_outputs(self._model, rows)
         if fit := self._calibration:
-            outputs = fit["sharpness"] * outputs + fit["offset"]
+            outputs = calibrated(outputs, fit)
             if absent is not None:
                 kept = np.exp(absent @ fit["absent"])
                 outputs = fit["blind"] + kept * (outputs - fit["blind"])
@@ -67,7 +70,7 @@ class Scores(Stateful):
         if self.lean:
             assert self._linear
             linear = self._linear["weights"] @ rows.dense.T + self._linear["offset"]
-            logits = (logits + self.lean * (linear - logits)) * (1 - self.doubt / 2)
+            logits = (logits + self.lean * (linear - logits)) * self.sharpness
         p = np.exp(np.maximum(logits - logits.max(axis=0), -MAX_LOGIT))
         return p / p.sum(axis=0)
 

@@ -7,7 +7,14 @@ import numpy as np
 from tabtide.data.masking import MAX_RATE
 from tabtide.data.source import Labelled, Source
 from tabtide.impute.conditional import Conditional
-from tabtide.methods.auto.calibration import fit_absent, fit_linear, fit_whole, summed_loss
+from tabtide.methods.auto.calibration import (
+    calibrated,
+    fit_absent,
+    fit_linear,
+    fit_whole,
+    summed_loss,
+    unchanged,
+)
 from tabtide.methods.auto.scores import filler, knows_masks, raw_outputs
 from tabtide.models.model import Model
 
@@ -30,11 +37,10 @@ def summarise(model: Model, source: Source, seed: int) -> dict[str, Any]:
     probes = min(most, model.backbone.probe_rows // 4)
     rows, labels = validation = source.validation.sample(probes)
     if not model.classes:
-        whole = {"sharpness": 1.0, "offset": 0.0, "blind": 0.0}
-        return _absence(model, source, validation, whole, probes, rng)
+        return _absence(model, source, validation, unchanged(np.zeros(1)), probes, rng)
 
     logits, blind = raw_outputs(model, rows), np.log(model.prior)[:, None]
-    sharpness, offset = fit_whole(logits, labels)
+    whole = fit_whole(logits, labels, blind)
     train = source.train.sample(most)
     linear = fit_linear(train.rows, train.labels, blind)
     by_prior, by_line, by_backbone = (
@@ -42,11 +48,10 @@ def summarise(model: Model, source: Source, seed: int) -> dict[str, Any]:
         for outputs in (
             np.broadcast_to(blind, logits.shape),
             linear["weights"] @ rows.dense.T + linear["offset"],
-            sharpness * logits + offset,
+            calibrated(logits, whole),
         )
     )
     linear["skill"] = float(np.clip((by_prior - by_line) / max(by_prior - by_backbone, 1e-9), 0, 1))
-    whole = {"sharpness": sharpness, "offset": offset, "blind": blind}
     summary = _absence(model, source, validation, whole, probes, rng)
     return summary | {"linear": linear, "columns": _columns(train, len(model.classes))}
 
@@ -71,8 +76,7 @@ def _absence(
     options = []
     for fill in fills:
         imputer = filler(model, fill)
-        outputs = raw_outputs(model, imputer.fill(holed) if imputer else holed)
-        outputs = whole["sharpness"] * outputs + whole["offset"]
+        outputs = calibrated(raw_outputs(model, imputer.fill(holed) if imputer else holed), whole)
         worth = len(rows) / len(chosen)
         loss, absent = fit_absent(outputs, whole["blind"], labels[chosen], masks, worth)
         options.append((loss, {"fill": fill, "calibration": whole | {"absent": absent}}))
