@@ -7,7 +7,14 @@ from functools import cache, cached_property
 from importlib.metadata import entry_points
 from typing import Annotated, Any, Generic, Self, TypeVar
 
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from tabtide.errors import TabtideError, unknown
 
@@ -17,6 +24,8 @@ Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+LISTED = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+"""Lets a spec give one value where a list is due."""
 
 Choice = str | Mapping[str, Any]
 """A name, or a mapping with the key `name` and settings."""

@@ -76,7 +76,7 @@ class Category(BaseModel):
         counts: Counter[Scalar] = Counter()
         for value, count in zip(distinct.tolist(), np.bincount(positions).tolist(), strict=True):
             counts[scalar(value)] += count
-        ranked = sorted(counts, key=lambda v: (-counts[v], "nan" if v is None else str(v)))
+        ranked = sorted(counts, key=lambda level: (-counts[level], _tie_break(level)))
         return cls(name=name, levels=ranked)
 
     @property
@@ -172,6 +172,8 @@ def scalar(value: Any) -> Scalar:
         return int(value) if value.is_integer() else value if math.isfinite(value) else None
     if isinstance(value, int | str):
         return value
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
     return None if pd.isna(value) is True else str(value)
 
 
@@ -187,6 +189,11 @@ def fold(value: Scalar) -> Scalar:
     if not _NUMERAL.fullmatch(text) or len(text) > 100:
         return text.replace("’", "'").replace("\u200b", "").removesuffix(".")
     return int(text) if text.isdecimal() else float(text.replace(",", "."))
+
+
+def _tie_break(level: Scalar) -> str:
+    """Sort a gap alike however it is spelled, so that the same table gives the same model."""
+    return "nan" if level is None or str(level).lower() in EMPTY_SPELLINGS else str(level)
 
 
 def _summary(values: np.ndarray) -> dict[str, Any]:

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, Field, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from tabtide.data.source import Source
 from tabtide.errors import TabtideError, unknown
+from tabtide.registry import LISTED
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Pick = Literal["random", "least", "most", "each", "named"]
 MAX_RANKING_ROWS = 50_000
-_LISTED = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 
 class Removal(NamedTuple):
@@ -51,13 +51,13 @@ class Removal(NamedTuple):
 class Decrement(BaseModel, extra="forbid"):
     """An entry of a spec's `decrements`: a `share` of the columns, `each` in turn, or `columns`."""
 
-    share: Annotated[list[Fraction], _LISTED] = []
+    share: Annotated[list[Fraction], LISTED] = []
     order: Literal["random", "least", "most"] = "random"
     """Which go first: columns at random, or the least or the most important."""
     draws: Annotated[int, Field(ge=1, le=10_000)] = 1
     """Random subsets for each share and seed."""
     each: bool = False
-    columns: Annotated[list[Annotated[str, Field(coerce_numbers_to_str=True)]], _LISTED] = []
+    columns: Annotated[list[Annotated[str, Field(coerce_numbers_to_str=True)]], LISTED] = []
     after: Fraction = 0
 
     @model_validator(mode="after")

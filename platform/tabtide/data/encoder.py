@@ -1,5 +1,6 @@
 """Encode a batch in a few passes over all its cells, since pandas is slow column by column."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -11,7 +12,10 @@ import pyarrow as pa
 from tabtide.data.columns import Category, Codes, Column, Number
 from tabtide.data.headers import match_headers
 from tabtide.data.notation import bounded
+from tabtide.data.origin import name_of
 from tabtide.errors import TabtideError, listing
+
+log = logging.getLogger(__name__)
 
 _BLOCK_CELLS = 1 << 15
 _BLOCK_COLUMNS = 64
@@ -47,10 +51,14 @@ class Encoder:
         self._names = [*(column.name for column in columns), *left_out]
         *self._starts, self._width = np.cumsum([0, *(len(c.features) for c in columns)]).tolist()
         self._last: Plan | None = None
+        self._reported: set[str] = set()
 
     def __call__(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray | None]:
         """The cells and the mask of absent ones, as `Rows` holds them."""
-        plan, rows = self.plan(frame.columns), len(frame)
+        try:
+            plan, rows = self.plan(frame.columns), len(frame)
+        except TabtideError as error:
+            raise TabtideError(f"In {name_of(frame)}: {error}") from None
         # Not public, but pandas has no other way to a column that does not build a Series.
         arrays = list(frame._iter_column_arrays())
         features = np.full((self._width, rows), np.nan)
@@ -62,6 +70,8 @@ class Encoder:
                     _encode(kind, storage, block, frame, arrays, features)
         if len(plan.flags):
             features[plan.flags] = np.isnan(features[plan.flags - 1])
+        if rows > _FEW_ROWS:
+            self._report_strangers(plan.slots.get("category", []), features)
         shape = (rows, len(self._columns))
         absent = None if plan.absent is None else np.broadcast_to(plan.absent, shape)
         return np.ascontiguousarray(features.T), absent
@@ -73,6 +83,19 @@ class Encoder:
             plan = self._last = self._plan(headers)
         return plan
 
+    def _report_strangers(self, slots: list[Slot], features: np.ndarray) -> None:
+        """Warn, once, of a column with no known category: it is more likely recoded than moved."""
+        for position in np.flatnonzero(np.isnan(features[[slot.start for slot in slots], 0])):
+            column, _, start = slots[position]
+            if not isinstance(column, Category) or column.name in self._reported:
+                continue
+            if len(column.levels) > 1 and np.isnan(features[start]).all():
+                self._reported.add(column.name)
+                log.warning(
+                    "No cell of column %r is a category that the model knows (%s).",
+                    *(column.name, listing(column.levels, most=5)),
+                )
+
     def _plan(self, headers: list[Any]) -> Plan:
         unnamed = headers == list(range(len(self._order)))
         if unnamed and set(self._order) != set(map(str, headers)):
@@ -83,11 +106,12 @@ class Encoder:
         if not found:
             names = [column.name for column in self._columns]
             raise TabtideError(
-                f"The table has none of the model's columns ({listing(names)}). "
-                f"It has {listing(headers)}."
+                f"The headers ({listing(headers)}) match none of the model's columns "
+                f"({listing(names)})."
             )
         positions = {header: position for position, header in enumerate(headers)}
-        slots, flags = defaultdict(list), []
+        slots: dict[str, list[Slot]] = defaultdict(list)
+        flags = []
         for column, start in zip(self._columns, self._starts, strict=True):
             if column.name in found:
                 slots[column.kind].append(Slot(column, positions[found[column.name]], start))
@@ -135,7 +159,8 @@ def _factorize(storage: Any, cells: list[Any]) -> tuple[np.ndarray, list[Any]]:
     if isinstance(storage, np.dtype):
         positions, distinct = pd.factorize(np.concatenate(cells), use_na_sentinel=False)
         return positions, distinct.tolist()
-    parts, values = [], []
+    parts = []
+    values: list[Any] = []
     for array in cells:
         if storage is pd.Categorical and len(array.categories) <= 2 * len(array):
             positions, distinct = array.codes, array.categories

@@ -48,7 +48,8 @@ def sheet_grids(content: bytes) -> dict[str, Grid]:
     grids = {}
     for sheet in workbook.sheets_metadata:
         if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible:
-            rows = workbook.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
+            cells = workbook.get_sheet_by_name(sheet.name, load_merged_cells=False)
+            rows = cells.to_python(skip_empty_area=False)
             grids[sheet.name] = Grid(_columns([_as_text(cell) for cell in row] for row in rows))
     return grids
 

@@ -51,7 +51,7 @@ def find_sheet(grids: dict[str, Grid], name: str | None) -> Grid:
 
 
 def find_table(grid: Grid) -> Layout:
-    """Set aside a title, a rule, totals, repeats of the header, and empty rows and columns."""
+    """Set aside a title, totals, notes, repeats of the header, and empty rows and columns."""
     trimmed = [pc.utf8_trim_whitespace(column) for column in grid.columns]
     full = _flags([pc.not_equal(column, "") for column in trimmed])
     if not full.any():
@@ -63,6 +63,8 @@ def find_table(grid: Grid) -> Layout:
     if len(same) > 1:  # daily files that were joined end to end
         is_row &= ~_flags(same).all(axis=1)
     rows = np.flatnonzero(is_row)
+    if len(same) > 2:
+        rows = _without_notes(trimmed, full, rows)
     if len(rows) > 1 and len(same) > 1:
         rows = rows[_is_rule(trimmed, rows[0]) : len(rows) - _is_total(trimmed, rows[-1])]
     _check_widths(_flags([column.is_valid() for column in trimmed]), full, top, rows)
@@ -126,6 +128,17 @@ def _numbers_in(cells: list[str]) -> int:
     return len(cells) - int(np.logical_and(*misfits.values()).sum())
 
 
+def _without_notes(columns: list[pa.Array], full: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The rows without lone lines of words at the end, which an empty row sets apart."""
+    end = len(rows)
+    while end > 1 and full[row := rows[end - 1]].sum() == 1 and " " in _cells(columns, row)[0]:
+        end -= 1
+    if end == len(rows) or rows[end] == rows[end - 1] + 1:
+        return rows
+    log.warning("Left out the notes from row %d on.", rows[end] + 1)
+    return rows[:end]
+
+
 def _is_rule(columns: list[pa.Array], row: int) -> bool:
     """Whether a row holds only dashes, as under the header of a database's export."""
     return not "".join(_cells(columns, row)).strip("-=")
@@ -151,6 +164,12 @@ def _header_row(columns: list[pa.Array], full: np.ndarray) -> int:
     def has_numbers(row: int) -> bool:
         return _numbers_in(_cells(columns, row)) > 0
 
+    # Details of an export may be as wide as the table, but an empty row sets them apart.
+    for row, below in pairwise(wide):
+        above, width = counts[candidates < row], full[row].sum()
+        apart = len(above) and not full[row - 1].any() and (len(above) == 1 or above.max() < width)
+        if apart and width == counts.max() and not has_numbers(row) and has_numbers(below):
+            return int(row)
     if has_numbers(wide[0]) and wide[0] > candidates[0] and not full[candidates[0], 0]:
         return int(candidates[0])  # one column and an index with no name, as pandas writes them
     # A title of several cells, or a row that groups the columns, leaves gaps above the header.

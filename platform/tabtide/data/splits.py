@@ -2,6 +2,7 @@
 
 import math
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ import pandas as pd
 from tabtide.data.headers import find_header
 from tabtide.data.moments import dates, holds_dates
 from tabtide.data.notation import distinct_text
-from tabtide.data.reading import as_frame
+from tabtide.data.reading import Dialect, as_frame, read_like
 from tabtide.errors import TabtideError
 
 MOST_VALIDATION_ROWS = 20_000
@@ -40,6 +41,15 @@ def split_validation(
             "Bring more rows, or give a separate validation table."
         )
     return frame[~held], frame[held]
+
+
+def validation_choice(
+    name: str | None, frame: pd.DataFrame, dialect: Dialect
+) -> pd.DataFrame | str | None:
+    """What a command or a spec means by `validation`: one of the columns, or else a file."""
+    if name is None or name in frame.columns or not Path(name).is_file():
+        return name
+    return read_like(frame, name, dialect)
 
 
 def validation_size(rows: int) -> int:

@@ -27,6 +27,8 @@ def stream_order(stream: Stream, labels: np.ndarray, domains: np.ndarray, seed: 
 
 def _deal(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Deal each class's rows into blocks, in shares drawn from a Dirichlet distribution."""
+    if labels.dtype.kind == "f":  # a quantity, whose tenths stand in for classes
+        labels = np.digitize(labels, np.quantile(labels, np.arange(1, 10) / 10))
     blocks = np.empty(len(labels), dtype=int)
     for label in np.unique(labels):
         members = np.flatnonzero(labels == label)

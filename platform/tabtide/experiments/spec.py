@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import (
-    BeforeValidator,
     Discriminator,
     Field,
     Tag,
@@ -20,12 +19,11 @@ from tabtide.impute import IMPUTERS
 from tabtide.methods import METHODS
 from tabtide.methods.method import Objective
 from tabtide.models import BACKBONES
-from tabtide.registry import Count, NonNegative, Registry, Strict
+from tabtide.registry import LISTED, Count, NonNegative, Registry, Strict
 from tabtide.shipped import find
 from tabtide.storage import parse_yaml
 
 Split = Literal["ood_test", "ood_validation", "id_test"]
-_LISTED = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 _Decrement = Annotated[
     Annotated[Fraction, Tag("share")] | Annotated[Decrement, Tag("entry")],
     Discriminator(lambda given: "entry" if isinstance(given, dict | Decrement) else "share"),
@@ -37,7 +35,7 @@ class Spec(Strict):
 
     title: str = "tabtide"
     description: str = ""
-    tasks: Annotated[list[str | TableTask], _LISTED, Field(min_length=1)]
+    tasks: Annotated[list[str | TableTask], LISTED, Field(min_length=1)]
     backbones: Annotated[list[dict[str, Any]], Field(min_length=1, validate_default=True)] = [
         {"name": "mlp"}
     ]
@@ -49,10 +47,10 @@ class Spec(Strict):
     imputers: Annotated[list[dict[str, Any]], Field(min_length=1, validate_default=True)] = [
         {"name": "native"}
     ]
-    streams: Annotated[list[Stream], _LISTED, Field(min_length=1)] = ["shuffled"]
-    decrements: Annotated[list[_Decrement], _LISTED, Field(min_length=1)] = [0.0]
+    streams: Annotated[list[Stream], LISTED, Field(min_length=1)] = ["shuffled"]
+    decrements: Annotated[list[_Decrement], LISTED, Field(min_length=1)] = [0.0]
     """The share of the columns that is absent, or an entry that says which they are."""
-    seeds: Annotated[list[Annotated[int, Field(ge=0)]], _LISTED, Field(min_length=1)] = [0]
+    seeds: Annotated[list[Annotated[int, Field(ge=0)]], LISTED, Field(min_length=1)] = [0]
     batch_size: Count = 512
     objective: Objective = "macro_f1"
     split: Split = "ood_test"

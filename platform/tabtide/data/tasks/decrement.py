@@ -37,7 +37,9 @@ class Table:
         return Task(self.name, self.target, splits, {"task": self.task})
 
 
-def holdout(frame: pd.DataFrame, target: str, by: str | None = None) -> dict[str, pd.DataFrame]:
+def holdout(
+    frame: pd.DataFrame, target: str, by: pd.DataFrame | str | None = None
+) -> dict[str, pd.DataFrame]:
     """Split 80/20 at random, and take the validation rows from the 80."""
     source, test = peel(np.arange(len(frame)), 0.2, SEED)
     train, validation = split_validation(frame.iloc[np.sort(source)], target, by, SEED)

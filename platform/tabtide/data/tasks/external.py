@@ -18,8 +18,8 @@ def load_tableshift(name: str, data: Path | None) -> Task:
     """Load `name` from its export in the data folder, or else through the package."""
     cache = (data or cache_folder()) / "tableshift"
     # An export's folder is the task's name followed by a description of its split.
-    for pattern in (f"{name}/info.json", f"{name}domain_split_varname_*/info.json"):
-        if exports := sorted(cache.glob(pattern)):
+    for split in ("", "domain_split_varname_*", "[!_]*gt[0-9-]*"):
+        if exports := sorted(cache.glob(f"{name}{split}/info.json")):
             if len(exports) > 1:
                 raise TabtideError(
                     f"{cache} holds {len(exports)} exports of {name!r}. "

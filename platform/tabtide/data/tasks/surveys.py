@@ -144,6 +144,9 @@ def _brfss(year: int, data: Path | None) -> pd.DataFrame:
 
 def _read_xpt(file: Published, data: Path | None, wanted: Collection[str]) -> pd.DataFrame:
     """Read the wanted columns of a SAS transport file, a part at a time."""
-    with file.open(data) as source, pd.read_sas(source, format="xport", chunksize=20_000) as parts:
+    with (
+        file.open(data) as source,
+        pd.read_sas(source, format="xport", encoding="latin-1", chunksize=20_000) as parts,
+    ):
         frame = pd.concat((part.filter(items=sorted(wanted)) for part in parts), ignore_index=True)
     return frame.round(10)  # pandas reads a zero as 5.4e-79

@@ -3,28 +3,31 @@
 from dataclasses import replace
 from datetime import date, datetime
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
-from tabtide.data.columns import Codes, scalar
+from tabtide.data.columns import Category, fold
 from tabtide.data.headers import find_header
 from tabtide.data.kinds import Kind
 from tabtide.data.moments import dates
 from tabtide.data.notation import numbers
 from tabtide.data.origin import refusal
-from tabtide.data.reading import Dialect, read_table
+from tabtide.data.reading import Dialect, read_like, read_table
 from tabtide.data.source import with_labels
-from tabtide.data.splits import latest, split_validation
+from tabtide.data.splits import latest, split_validation, validation_choice
+from tabtide.data.target import Problem
 from tabtide.data.tasks.decrement import holdout
 from tabtide.data.tasks.external import load_export
 from tabtide.data.tasks.task import TARGET_SPLITS, Task, deal
 from tabtide.errors import TabtideError, listing, unknown
-from tabtide.registry import Strict
+from tabtide.registry import LISTED, Strict
 
 Value = bool | int | float | str | date
+Name = Annotated[str, Field(coerce_numbers_to_str=True)]
+Names = Annotated[list[Name], LISTED]
 
 
 class Split(Strict):
@@ -35,9 +38,9 @@ class Split(Strict):
     {file: next_month.csv}
     """
 
-    column: str | None = None
-    deploy: list[Value] | Value | None = None
-    train: list[Value] | Value | None = None
+    column: Name | None = None
+    deploy: Annotated[list[Value], LISTED] = []
+    train: Annotated[list[Value], LISTED] = []
     time: str | None = None
     since: int | float | date | datetime | str | None = None
     file: Path | None = None
@@ -45,7 +48,7 @@ class Split(Strict):
     @model_validator(mode="after")
     def _one_way(self) -> Self:
         ways = "column deploy", "column deploy train", "time", "time since", "file"
-        if " ".join(key for key, value in self if value is not None) not in ways:
+        if " ".join(key for key, value in self if value not in (None, [])) not in ways:
             raise TabtideError(
                 "A split is {column: NAME, deploy: [VALUES]}, {time: NAME, since: DATE} "
                 "or {file: PATH}."
@@ -60,15 +63,16 @@ class TableTask(Strict):
     """
 
     table: Path
-    target: str | None = None
+    target: Name | None = None
     split: Split | Literal["tableshift"] | None = None
     name: str | None = None
-    task: Literal["classification", "regression"] | None = None
-    drop: list[str] = []
-    keep: list[str] = []
-    categorical: list[str] = []
-    types: dict[str, Kind] = {}
-    validation: str | None = None
+    task: Problem | None = None
+    drop: Names = []
+    keep: Names = []
+    categorical: Names = []
+    types: dict[Name, Kind] = {}
+    validation: Name | None = None
+    """A time or group column, or a file."""
     read: Dialect = Dialect()
 
     @model_validator(mode="after")
@@ -105,21 +109,22 @@ def load_table_task(spec: TableTask) -> Task:
     if isinstance(spec.split, str):
         return replace(load_export(spec.label, spec.table.expanduser()), options=spec.options)
     target, split, column = str(spec.target), spec.split, spec.column
-    if column == target:
-        raise TabtideError(f"The target, {target!r}, cannot also define the split.")
     frame = with_labels(read_table(spec.table, **spec.read.model_dump()), target)
     if column:
-        frame = frame.rename(columns={find_header(frame, column): column})
+        if (header := find_header(frame, column)) == target:
+            raise TabtideError(f"The target, {target!r}, cannot also define the split.")
+        frame = frame.rename(columns={header: column})
+    validation = validation_choice(spec.validation, frame, spec.read)
     if split is None:
-        return Task(spec.label, target, holdout(frame, target, spec.validation), spec.options)
+        return Task(spec.label, target, holdout(frame, target, validation), spec.options)
 
     removed = [column] if column else []
     splits = deal(spec.label, *_sides(frame, split, target, spec.read), [target, *removed])
-    if spec.validation:
+    if validation is not None:
         source = frame.loc[splits["train"].index.union(splits["validation"].index)]
-        splits["train"], splits["validation"] = split_validation(source, target, spec.validation)
+        splits["train"], splits["validation"] = split_validation(source, target, validation)
     domains = {s: splits[s][column].to_numpy() for s in TARGET_SPLITS if split.column}
-    splits = {name: rows.drop(columns=removed) for name, rows in splits.items()}
+    splits = {name: rows.drop(columns=removed, errors="ignore") for name, rows in splits.items()}
     return Task(spec.label, target, splits, spec.options, domains)
 
 
@@ -128,43 +133,46 @@ def _sides(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The rows to train on and the rows to deploy on."""
     if split.file:
-        text = frame.select_dtypes("str").columns
-        other = with_labels(read_table(split.file, text=text, **dialect.model_dump()), target)
-        return frame, other
+        return frame, with_labels(read_like(frame, split.file, dialect), target)
     if split.time:
-        deployed = _since(frame[split.time], split.since)
-        return frame[~deployed], frame[deployed]
+        times = _times(frame[split.time])
+        later = _since(times, split.since)
+        return frame[~later], frame[later].iloc[np.argsort(times[later].to_numpy(), kind="stable")]
     cells = frame[split.column]
     deployed = _among(cells, split.deploy)
-    source = ~deployed if split.train is None else _among(cells, split.train)
+    source = _among(cells, split.train) if split.train else ~deployed
     if (both := source & deployed).any():
         raise TabtideError(f"{listing(cells[both].unique().tolist())} is in train and in deploy.")
     return frame[source], frame[deployed]
 
 
-def _among(cells: pd.Series, values: Any) -> np.ndarray:
+def _among(cells: pd.Series, values: list[Value]) -> np.ndarray:
     """Mark the rows that hold one of `values`, each of which must occur."""
-    values = values if isinstance(values, list) else [values]
-    # YAML reads no and yes as booleans.
-    spoken = {False: "no", True: "yes"}
-    marks = np.zeros(len(cells), dtype=bool)
-    for value in values:
-        rows = Codes([scalar(value)]).of(cells) == 0
-        if not rows.any() and isinstance(value, bool):
-            rows = Codes([spoken[value]]).of(cells) == 0
-        if not rows.any():
-            raise unknown(f"value of {cells.name!r},", value, map(str, cells.dropna().unique()))
-        marks |= rows
-    return marks
+    column = Category.fit(str(cells.name), cells)
+    wanted = [column.codes[value] for value in values]
+    for value, code in zip(values, wanted, strict=True):
+        if np.isnan(code):
+            raise unknown(f"value of {cells.name!r},", value, map(str, column.levels))
+    alike = {fold(column.levels[int(code)]) for code in wanted}
+    chosen = np.array([fold(level) in alike for level in column.levels])
+    return chosen[column.codes.of(cells).astype(int)]
 
 
-def _since(cells: pd.Series, since: Any) -> np.ndarray:
-    """Mark the rows from a date or a number on, or the latest fifth."""
-    counted = cells.dtype.kind in "fiu"
-    times = pd.Series(numbers(cells) if counted else dates(cells))
+def _times(cells: pd.Series) -> pd.Series:
+    times = pd.Series(numbers(cells) if cells.dtype.kind in "fiu" else dates(cells))
     if times.isna().any():
         raise refusal(cells, times.isna().to_numpy(), "is no time, so the split cannot place it.")
+    return times
+
+
+def _since(times: pd.Series, since: Any) -> np.ndarray:
+    """Mark the rows from a date or a number on, or the latest fifth."""
     if since is None:
         return latest(times, len(times) // 5)
-    start = pd.Series([str(since)], name="since")
-    return (times >= (numbers(start) if counted else dates(start))[0]).to_numpy()
+    dated = times.dtype.kind == "M"
+    try:
+        start = (dates if dated else numbers)(pd.Series([str(since)]))[0]
+    except TabtideError:
+        form = "a date such as 2024-12-31" if dated else "a number, as its column is"
+        raise TabtideError(f"`since` must be {form}, not {str(since)!r}.") from None
+    return (times >= start).to_numpy()

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, Field, ValidationError, model_validator
 from ruamel.yaml import YAML, YAMLError
 
-from tabtide.data.schema import Kind
+from tabtide.data.kinds import Kind
 from tabtide.errors import TabtideError, UnsupportedError, listing
 from tabtide.registry import explain
 

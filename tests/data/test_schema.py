@@ -1,0 +1,257 @@
+"""What the schema makes of columns, and of the cells that arrive later."""
+
+import datetime
+import decimal
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tabtide import TabtideError
+from tabtide.data.schema import Schema
+from tabtide.data.source import Source
+from tabtide.data.target import Target
+
+ROWS = 200
+rng = np.random.default_rng(0)
+AGES = rng.integers(18, 90, ROWS)
+DAYS = pd.date_range("2024-01-01", periods=ROWS)
+
+
+def fit(cells, name="x", **options):
+    return Schema.fit(pd.DataFrame({name: cells, "zz": np.arange(len(cells)) % 2}), **options)
+
+
+def first_feature(schema, cells):
+    return schema.encode(pd.DataFrame({"x": cells})).cells[:, 0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        (AGES, "number"),
+        (AGES.astype(str), "number"),
+        (pd.array([*AGES, None], dtype="Int64"), "number"),
+        ([decimal.Decimal(int(age)) / 10 for age in AGES], "number"),
+        (pd.to_timedelta(AGES, "h"), "number"),
+        ([f"{age / 10}%" for age in AGES], "number"),
+        ([f"${age * 100:,.2f}" for age in AGES], "number"),
+        (AGES > 50, "category"),
+        (pd.Categorical(AGES), "category"),
+        ([f"{age:05}" for age in AGES], "category"),
+        (["0", "1", "2", "3+"] * 50, "category"),
+        ([*AGES.astype(str), "V57", "V58", "E909"], "category"),
+        (["1.2.10", "1.3.11", "2.1.12"] * 50, "category"),
+        (["May", "June", "March"] * 50, "category"),
+        (["2011-12", "2012-13", "2013-14"] * 50, "category"),
+        (["None", "-"] * 50, "category"),
+        (DAYS, "date"),
+        (DAYS.tz_localize("Asia/Tokyo"), "date"),
+        (DAYS.date, "date"),
+        (DAYS.strftime("%d/%m/%Y"), "date"),
+        (DAYS.strftime("%B %d, %Y"), "date"),
+    ],
+)
+def test_the_kind_is_inferred(cells, kind):
+    assert fit(cells).columns[0].kind == kind
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "reason"),
+    [
+        ("x", np.arange(ROWS), "id-like"),
+        ("x", [f"user-{i}" for i in range(ROWS)], "id-like"),
+        ("x", [str(10**18 + 977 * i) for i in range(ROWS)], "id-like"),
+        ("customerId", rng.choice(10**6, ROWS), "id-like"),
+        ("x", [7] * ROWS, "constant"),
+        ("x", [None] * ROWS, "constant"),
+        ("x", [[i] for i in range(ROWS)], "nested"),
+        ("price", rng.choice(10**6, ROWS, replace=False), None),
+        ("id", rng.random(ROWS), None),
+        ("id", DAYS, None),
+        ("store_id", AGES % 5, None),
+    ],
+)
+def test_useless_columns_are_left_out(name, cells, reason):
+    assert fit(cells, name).left_out.get(name) == reason
+
+
+def test_ids_are_reported(caplog):
+    frame = pd.DataFrame({"order": np.arange(ROWS), "age": AGES, "y": AGES > 50})
+    Source.fit(frame, frame, "y")
+    assert "id-like: 'order'" in caplog.text
+
+
+def test_columns_can_be_dropped_kept_and_retyped():
+    frame = pd.DataFrame(
+        {"Id": np.arange(ROWS), "age": AGES, "leak": AGES, "day": AGES % 9 + 20240301}
+    )
+    types = {"age": "category", "day": "date"}
+    schema = Schema.fit(frame, drop=["leak"], keep=["id"], types=types)
+    assert {column.name: column.kind for column in schema.columns} == {"Id": "number", **types}
+    assert schema.left_out == {"leak": "dropped"}
+    with pytest.raises(TabtideError, match="Did you mean 'leak'"):
+        Schema.fit(frame, drop=["leek"])
+    with pytest.raises(TabtideError, match="Did you mean 'category'"):
+        Schema.fit(frame, types={"age": "categorical"})
+
+
+def test_the_schema_sees_training_rows_alone():
+    train = pd.DataFrame({"x": [1.0, 3.0] * 10, "c": ["a", "b"] * 10, "y": [0, 1] * 10})
+    source = Source.fit(train, train.assign(x=100.0, c="new"), "y")
+    category, number = source.schema.columns
+    assert (category.levels, number.mean, number.high) == (["a", "b"], 2, 3)
+    assert np.isnan(source.validation.rows.cells[:, 0]).all()
+
+
+def test_empty_unseen_and_absent_are_three_things():
+    schema = Schema.fit(pd.DataFrame({"c": ["a", "a", None], "x": [1, 2, np.nan]}))
+    rows = schema.encode(pd.DataFrame({"c": [None, "new"], "x": [np.nan, 1]}))
+    np.testing.assert_equal(rows.cells, [[1, np.nan, 1], [np.nan, 1, 0]])
+    assert rows.absent is None
+    rows = schema.encode(pd.DataFrame({"c": ["a"]}))
+    np.testing.assert_equal(rows.cells, [[0, np.nan, np.nan]])
+    assert rows.absent_columns == ["x"]
+
+
+@pytest.mark.parametrize(
+    ("levels", "arriving", "codes"),
+    [
+        (["New York", "Oslo"], [" new  york", "OSLO", "Bergen"], [0, 1, np.nan]),
+        (["a", "A"], ["A", "a", " A "], [1, 0, 1]),
+        (["Zürich", "Bern"], ["Zu\u0308rich"], [0]),
+        ([1, 2], ["1.0", 2.0, "2,0", "01"], [0, 1, 1, 0]),
+        (["1.1", "1.10"], ["1.10"], [1]),
+        ([True, False], ["TRUE", "no", 0, "Y"], [0, 1, 1, 0]),
+        (["yes", "no"], [True, "N", "1"], [0, 1, 0]),
+        (["NO", "SE"], [0], [np.nan]),
+        (["None", None, "a"], ["None", "N/A", np.nan, ""], [0, 1, 1, 1]),
+        ([str(10**18), "a"], [str(10**18 + 1), 10**18], [np.nan, 0]),
+    ],
+)
+def test_categories_are_found_in_other_spellings(levels, arriving, codes):
+    cells = [level for i, level in enumerate(levels) for _ in range(9 - i)]
+    schema = fit(pd.Series(cells, dtype=object), types={"x": "category"})
+    np.testing.assert_equal(first_feature(schema, pd.Series(arriving, dtype=object)), codes)
+
+
+def test_a_recoded_column_is_reported_once(caplog):
+    schema = fit(["female", "male"] * 10)
+    first_feature(schema, ["other", "male"] * 10)
+    assert not caplog.messages
+    for _ in range(2):
+        first_feature(schema, ["F", "M"] * 10)
+    assert caplog.text.count("No cell of column 'x'") == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["-1234.5", "-1,234.5", "-1.234,5", "-1 234,5", "(1,234.50)", "−1234.5", "1234.5-", "-$1234.5"],
+)
+def test_numbers_are_read_in_other_spellings(text):
+    np.testing.assert_equal(first_feature(fit(AGES), [text, "n/a"]), [-1234.5, np.nan])
+
+
+def test_a_percent_sign_is_read_only_if_the_source_has_it():
+    assert first_feature(fit([f"{age}%" for age in AGES]), ["12.5 %"]) == [0.125]
+    with pytest.raises(TabtideError, match="'12%' is not a number"):
+        first_feature(fit(AGES), ["12%"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2024-03-25T15:04:00",
+        "2024-03-25 16:04+01:00",
+        "2024/3/25 15:04",
+        "25.03.2024 15:04",
+        "3/25/24 3:04 PM",
+        "25-Mar-24 15:04:00",
+        "March 25th, 2024, 3:04pm",
+        "Mon, 25 Mar 2024 15:04:00 GMT",
+    ],
+)
+def test_dates_are_read_in_other_spellings(text):
+    schema = fit(DAYS)
+    rows = schema.encode(pd.DataFrame({"x": [text, None]}))
+    assert schema.decode(rows)["x"].tolist() == [datetime.datetime(2024, 3, 25, 15, 4), pd.NaT]
+    assert rows.cells[0, 1:3].tolist() == [3, 0]  # March, and a Monday
+
+
+@pytest.mark.parametrize(("form", "day"), [("%d/%m/%Y", "2024-04-03"), ("%m/%d/%Y", "2024-03-04")])
+def test_a_single_date_is_read_in_the_order_of_the_source(form, day):
+    schema = fit(DAYS.strftime(form))
+    assert first_feature(schema, ["03/04/2024"]) == first_feature(schema, [day])
+
+
+@pytest.mark.parametrize("cells", [["30/02/2024"], ["25/03/2024", "03/25/2024"], ["soon"], [45000]])
+def test_what_is_no_date_is_refused(cells):
+    with pytest.raises(TabtideError, match=r"column 'x', row \d: .* is not a date"):
+        first_feature(fit(DAYS), cells)
+
+
+def test_headers_that_differ_only_in_case_are_told_apart_or_refused():
+    schema = Schema.fit(pd.DataFrame({"Age": [1, 2], "age": [3, 4]}))
+    assert schema.encode(pd.DataFrame({"age ": [7], " Age": [5]})).cells.tolist() == [[5, 7]]
+    assert schema.encode(pd.DataFrame({"age": [7]})).absent_columns == ["Age"]
+    with pytest.raises(TabtideError, match="ambiguous headers: 'AGE'"):
+        schema.encode(pd.DataFrame({"AGE": [7]}))
+
+
+@pytest.mark.parametrize("wild", [np.inf, -np.inf, 1e308, 999_999_999])
+def test_a_wild_value_in_the_source_does_not_flatten_its_column(wild):
+    column = fit([*AGES, wild]).columns[0]
+    assert (column.mean, column.scale) == pytest.approx((AGES.mean(), AGES.std()))
+
+
+def test_a_category_of_many_levels_stays_narrow():
+    cells = np.char.add("z", (np.arange(30_000) % 10_000).astype(str))
+    rows = fit(cells).encode(pd.DataFrame({"x": cells[:10_000]}))
+    assert len(np.unique(rows.cells[:, 0])) == 10_000
+    assert rows.dense.shape == (10_000, 2 + 32)
+
+
+def test_too_many_categories_are_refused(monkeypatch):
+    monkeypatch.setattr("tabtide.data.schema.MAX_LEVELS", 50)
+    with pytest.raises(TabtideError, match=r"'x' has \d+ categories; the limit is 50"):
+        fit(AGES, types={"x": "category"})
+
+
+def test_a_schema_that_has_been_used_can_be_sent_to_a_worker():
+    schema = fit(["a", "b", "b"])
+    assert first_feature(schema, ["A"]) == first_feature(pickle.loads(pickle.dumps(schema)), ["A"])
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        (["b", "a"], ["a", "b"]),
+        ([1.0, 0.0], [0, 1]),
+        ([0.5, 1.5], [0.5, 1.5]),
+        (["None", "Low", "NA", "?", None], ["Low", "None"]),
+        (["EU", "NA"], ["EU", "NA"]),
+        (["yes", "no"] * 50 + ["YES"], ["no", "yes"]),
+        (["a", "A"] * 50, ["A", "a"]),
+        (AGES, []),
+        ([f"{age},5" for age in AGES], []),
+    ],
+)
+def test_the_classes_of_a_target(labels, classes):
+    frame = pd.DataFrame({"x": np.arange(len(labels)) / 3, "y": labels})
+    assert Source.fit(frame, frame, "y").target.classes == classes
+
+
+def test_a_stray_word_does_not_turn_a_quantity_into_classes():
+    with pytest.raises(TabtideError, match="column 'y', row 200: 'tbd' is not a number"):
+        Target.fit(pd.Series([*AGES.astype(str), "tbd"], name="y"))
+
+
+@pytest.mark.parametrize("classes", [["no", "yes"], [0, 1], [False, True], [1, "many"]])
+def test_each_result_is_an_ordinary_table_of_its_own(classes):
+    target, scores = Target(name="y", classes=classes), np.array([[0.2, 0.8], [0.6, 0.4]])
+    target.table(np.array([0, 0]), scores, None).columns.name = "changed"
+    expected = pd.DataFrame(scores, index=[7, 5], columns=[f"p_{name}" for name in classes])
+    expected.insert(0, "prediction", classes[::-1])
+    pd.testing.assert_frame_equal(target.table(np.array([1, 0]), scores, expected.index), expected)
+    assert target == target.model_copy(deep=True)
