@@ -15,7 +15,7 @@ from tabtide.methods.ot3a import OT3A, REACHED
 class PlainOT3A:
     """Takes its numbers from the settings of an `OT3A`, and none of its code."""
 
-    def __init__(self, network: nn.Module, source_prior: list[float], settings: OT3A) -> None:
+    def __init__(self, network: nn.Module, source_prior: list[float], settings: "OT3A") -> None:
         self.network, self.settings = copy.deepcopy(network), settings
         self.source_prior = torch.tensor(source_prior)
         self.optimiser = torch.optim.Adam(self.network.parameters(), lr=settings.lr)

@@ -2,8 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from tabtide.models.output import Output
 from tabtide.models.team import Team
 from tabtide.sweeps.stage import Outcome, Pack, Stage
 
+WINDOW_ROWS = 6144
+"""Rows that one run meets before the next has its turn, while its weights are in cache."""
+
 
 class SharedModel(Model):
     """A model that scores each batch once, however many trials ask."""
@@ -29,35 +32,49 @@ class SharedModel(Model):
 
 
 class Player:
-    """One run within a pack. It has an outcome once it has ended, well or badly."""
+    """One run within a pack. It holds an adapter only between its first batch and its last."""
 
-    def __init__(self, run: Run) -> None:
-        self.run = run
-        self.adapter: Adapter
+    def __init__(self, run: Run, model: Model, truth: np.ndarray) -> None:
+        # The stage fills absent columns, once for all.
+        self.run = dataclasses.replace(run, imputer={"name": "native"})
+        self.model, self.truth = model, truth
+        self.adapter: Adapter | None = None
         self.outputs: list[Output] = []
         self.outcome: Outcome = {}
 
+    def advance(self, batches: list[Rows]) -> None:
+        """Meet the next batches. Whatever goes wrong ends this run alone."""
+        try:
+            self.adapter = self.adapter or self.run.adapter(self.model)
+            self.outputs += map(self.adapter.advance, batches)
+            if self.adapter.rows_seen == len(self.truth):
+                self.outcome = _scores(self.model, self.truth, Output.join(self.outputs))
+        except Exception as error:
+            self.outcome = _failure(error)
+        if self.outcome:
+            self.adapter, self.outputs = None, []
+
 
 def play(stages: Sequence[Stage], pack: Pack, threads: int, device: str) -> list[Outcome]:
-    """The outcome of each run. Whatever goes wrong with one of them ends that run alone."""
-    stage, players = stages[pack.stage], [Player(run) for run in pack.runs]
-    with limited_threads(threads), _guarded(*players):
-        model = SharedModel(**vars(_model(stage, pack.runs, device)))
-        stream = next(stage.evaluator.shards(Checkpoint(), len(stage))).rows[: pack.rows]
-        for player in players:
-            with _guarded(player):
-                # The stage fills absent columns, once for all.
-                run = dataclasses.replace(player.run, imputer={"name": "native"})
-                player.adapter = run.adapter(model)
-        for size in {run.batch_size for run in pack.runs}:
-            alike = [player for player in players if player.run.batch_size == size]
-            _advance(alike, map(stage.imputer.fill, stream.batches(size)))
+    """The outcome of each of a pack's runs."""
+    stage = stages[pack.stage]
+    stream = next(stage.evaluator.shards(Checkpoint(), len(stage))).rows[: pack.rows]
+    with limited_threads(threads):
+        try:
+            model = SharedModel(**vars(_model(stage, pack.runs, device)))
+        except Exception as error:
+            return [_failure(error)] * len(pack.runs)
         truth = stage.evaluator.labels[: pack.rows]
         if not stage.labelled:  # the unadapted model's probabilities stand in for the labels
             truth = model.scores(stage.imputer.fill(stream))
-        for player in _going(players):
-            with _guarded(player):
-                player.outcome = _scores(model, truth, Output.join(player.outputs))
+        players = [Player(run, model, truth) for run in pack.runs]
+        for size in {run.batch_size for run in pack.runs}:
+            batches = map(stage.imputer.fill, stream.batches(size))
+            # What a batch memoises (encoding, distances, affinities, logits) goes with its window.
+            while window := list(islice(batches, math.ceil(WINDOW_ROWS / size))):
+                for player in players:
+                    if player.run.batch_size == size and not player.outcome:
+                        player.advance(window)
     return [player.outcome for player in players]
 
 
@@ -72,14 +89,6 @@ def _model(stage: Stage, runs: list[Run], device: str) -> Model:
     return Fitting(stage.source, run.backbone, run.seed, summaries).run(Team(device=device))
 
 
-def _advance(players: list[Player], batches: Iterator[Rows]) -> None:
-    # What a batch memoises (encoding, distances, affinities, logits) is freed along with it.
-    for batch in batches:
-        for player in _going(players):
-            with _guarded(player):
-                player.outputs.append(player.adapter.advance(batch))
-
-
 def _scores(model: Model, truth: np.ndarray, output: Output) -> Outcome:
     """The metrics against labels, or their expected values under each row's probabilities."""
     if not math.isfinite(output.scores.sum()):
@@ -92,16 +101,6 @@ def _scores(model: Model, truth: np.ndarray, output: Output) -> Outcome:
     return {"rows": len(truth), **metrics.score(model.target, truth, stored)}
 
 
-def _going(players: Sequence[Player]) -> list[Player]:
-    return [player for player in players if not player.outcome]
-
-
-@contextmanager
-def _guarded(*players: Player) -> Iterator[None]:
-    """Turn an exception into the outcome of these runs."""
-    try:
-        yield
-    except Exception as error:
-        cause = str(error) if isinstance(error, TabtideError) else repr(error)
-        for player in _going(players):
-            player.outcome = {"skipped" if isinstance(error, UnsupportedError) else "error": cause}
+def _failure(error: Exception) -> Outcome:
+    cause = str(error) if isinstance(error, TabtideError) else repr(error)
+    return {"skipped" if isinstance(error, UnsupportedError) else "error": cause}

@@ -28,6 +28,8 @@ SPLITS = {
 }
 SHIFTS = 3
 """Simulated shifts for each seed."""
+MAX_SIMULATED = 16_384
+"""Source rows that the shifts are drawn from."""
 LABEL_SHIFT = 1.0
 """The spread of the log weight that a simulated shift gives each class."""
 FEATURE_SHIFT = 0.3
@@ -85,6 +87,7 @@ def _variants(
 ) -> dict[str, Labelled]:
     if select == "simulated":
         rngs = np.random.default_rng(seed).spawn(SHIFTS)
+        rows = rows.sample(MAX_SIMULATED)
         return {f"shift {i + 1}": simulate_shift(rows, model, rng) for i, rng in enumerate(rngs)}
     return {f"unlabelled {task.digest[:8]}" if select == "label_free" else split: rows}
 

@@ -40,6 +40,8 @@ class Tuner(Spec):
     search_seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     parallel: Count | None = None
     """Actors at work at once; by default, as many as the cluster has room for."""
+    mlflow: str | None = None
+    """An MLflow tracking URI or folder, to which the trials are copied at the end."""
 
     @field_validator("space", mode="before")
     @classmethod

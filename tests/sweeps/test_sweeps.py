@@ -1,0 +1,182 @@
+"""Whole sweeps, in this process."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tables import make_table
+from tabtide import TabtideError
+from tabtide.data.dense import DenseLayout
+from tabtide.data.source import Labelled
+from tabtide.experiments.metrics import METRICS
+from tabtide.experiments.results import read_results
+from tabtide.experiments.runner import run_spec
+from tabtide.experiments.spec import Spec, read_spec
+from tabtide.methods.ot3a import OT3A
+from tabtide.models.neural import Neural
+from tabtide.sweeps import play, runner
+from tabtide.sweeps.runner import perform_here, run_sweep
+from tabtide.sweeps.selection import simulate_shift
+
+SCORES = list(METRICS)
+JOINT = read_spec("tuners", "ot3a")["space"] | {"lr": {"low": 1e-4, "high": 0.1, "log": True}}
+
+
+@pytest.fixture
+def played(monkeypatch):
+    """The origin and length of the stream of each run that is played."""
+    seen = []
+
+    def spy(stages, pack, *rest):
+        seen.extend([(stages[pack.stage].origin, pack.rows)] * len(pack.runs))
+        return play.play(stages, pack, *rest)
+
+    monkeypatch.setattr(runner, "play", spy)
+    return seen
+
+
+def counted(monkeypatch, owner, name):
+    calls, original = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *given: calls.append(1) or original(*given))
+    return calls
+
+
+@pytest.mark.parametrize("absence", [{}, {"decrements": 0.4, "imputers": "random"}], ids=str)
+def test_a_trial_has_the_scores_of_its_single_run(keys, tuner, tmp_path, monkeypatch, absence):
+    monkeypatch.setattr(play, "WINDOW_ROWS", 1000)
+    space = JOINT | {"batch_size": [128, 300]}
+    study = tuner(space=space, search="random", trials=5, select="none", **absence)
+    trials = run_sweep(study, tmp_path / "sweep")
+    methods = [{"name": "ot3a", **row.dropna()} for _, row in trials[list(space)].iterrows()]
+    job = {key: keys[key] for key in ("tasks", "backbones", "models")} | {"methods": methods}
+    singles = run_spec(Spec.parse(job | absence), tmp_path / "run")
+    assert trials["macro_f1"].nunique() == 5
+    pd.testing.assert_frame_equal(trials[SCORES], singles[SCORES], check_exact=True)
+
+
+def test_trials_share_the_encoding_and_without_learning_the_logits(tuner, tmp_path, monkeypatch):
+    study = tuner(select="none", methods=[{"name": "ot3a", "lr": 0}], batch_size=1000)
+    run_sweep(study, tmp_path / "train first")
+    encodings = counted(monkeypatch, DenseLayout, "__call__")
+    passes = counted(monkeypatch, Neural, "outputs")
+    assert len(run_sweep(study, tmp_path / "counted")) == 4
+    assert len(encodings) == len(passes) == 3
+
+
+def test_run_repeats_the_winners_test_from_its_spec(tuner, tmp_path):
+    trials = run_sweep(tuner(seeds=[0, 1]), tmp_path)
+    tested = read_results(tmp_path, "test.csv").query("role == 'winner'").reset_index()
+    assert set(tested["trial"]) == {trials.groupby("trial")["macro_f1"].mean().idxmax()}
+    job = Spec.parse(read_spec("jobs", str(tmp_path / "best.yaml")))
+    pd.testing.assert_frame_equal(run_spec(job, tmp_path / "again")[SCORES], tested[SCORES])
+
+
+@pytest.mark.parametrize("select", ["target_validation", "label_free", "simulated"])
+def test_only_the_winner_and_the_defaults_meet_the_test_stream(tuner, tmp_path, played, select):
+    trials = run_sweep(tuner(select=select), tmp_path)
+    origins = [origin for origin, _ in played]
+    assert set(trials["status"]) == {"finished"}
+    assert "ood_test" not in origins[: len(trials)]
+    assert origins[len(trials) :] in (["ood_test"], ["ood_test"] * 2)
+
+
+@pytest.mark.parametrize("select", ["label_free", "simulated"])
+def test_a_choice_without_target_labels_does_not_depend_on_them(
+    tuner, tmp_path, monkeypatch, select
+):
+    search, load = tuner(select=select, streams="runs"), runner.load_task
+    honest = run_sweep(search, tmp_path / "honest")
+
+    def scrambled(*given):
+        task = load(*given)
+        for split in ("ood_validation", "ood_test"):
+            task.splits[split]["y"] = task.splits[split]["y"].to_numpy()[::-1]
+        return task
+
+    monkeypatch.setattr(runner, "load_task", scrambled)
+    pd.testing.assert_frame_equal(run_sweep(search, tmp_path / "scrambled")[SCORES], honest[SCORES])
+    assert honest["macro_f1"].nunique() > 1
+
+
+def test_label_free_selection_reads_a_table_that_has_no_labels(tuner, tmp_path):
+    make_table(333, seed=5).drop(columns="y").to_csv(table := tmp_path / "new.csv", index=False)
+    trials = run_sweep(tuner(select="label_free", unlabelled=table), tmp_path / "out")
+    assert set(trials["rows"]) == {333}
+
+
+def test_a_simulated_shift_moves_the_class_mix_and_the_numbers(model):
+    table = make_table(2000)
+    source = Labelled(model.encode(table.drop(columns="y")), model.target.encode(table["y"]))
+    shifts = [simulate_shift(source, model, np.random.default_rng(seed)) for seed in range(8)]
+    assert np.ptp([shift.labels.mean() for shift in shifts]) > 0.15
+    assert np.ptp([shift.rows.dense[:, 2].mean() for shift in shifts]) > 0.3
+
+
+def test_asha_stops_weak_trials_on_a_prefix(tuner, tmp_path, played):
+    search = tuner(space=JOINT, search="optuna", trials=30, early_stopping=True, batch_size=32)
+    trials = run_sweep(search, tmp_path).set_index("trial")
+    rows = trials.groupby("status")["rows"]
+    assert rows.max()["stopped"] < rows.min()["finished"] == 300
+    assert rows.size()["stopped"] >= 15
+    assert sum(length for origin, length in played if origin != "ood_test") < 0.8 * 30 * 300
+    assert set(trials.loc[read_results(tmp_path, "test.csv")["trial"], "status"]) == {"finished"}
+
+
+def test_optuna_moves_towards_better_settings(tuner, tmp_path):
+    space = {"lr": {"low": 1e-3, "high": 10, "log": True}}
+    search = tuner(space=space, search="optuna", trials=48, metric="log_loss", methods="tent")
+    rates = run_sweep(search, tmp_path)["lr"]
+    assert rates[24:].median() < rates[1:24].median() / 5
+
+
+def test_an_interrupted_search_resumes_to_the_same_end(tuner, tmp_path, played):
+    search = tuner(space=JOINT, search="optuna", trials=28, batch_size=128)
+    whole = run_sweep(search, tmp_path / "whole")
+    needed = len(played)
+
+    def one_round(tuner, stages, rounds, record):
+        perform_here(tuner, stages, iter([next(rounds)]), record)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run_sweep(search, tmp_path / "broken", perform=one_round)
+    assert needed < len(played) < 2 * needed
+    for _ in range(2):
+        pd.testing.assert_frame_equal(run_sweep(search, tmp_path / "broken"), whole)
+        assert len(played) == 2 * needed
+
+
+def test_a_failed_trial_is_reported_and_tried_again_next_time(tuner, tmp_path, monkeypatch):
+    search, step = tuner(space={"alpha": [0.2, 0.7, 1]}), OT3A.step
+    with monkeypatch.context() as patch:
+        patch.setattr(OT3A, "step", lambda m, rows: 1 / 0 if m.alpha == 0.7 else step(m, rows))
+        trials = run_sweep(search, tmp_path)
+    assert list(trials["status"]) == ["finished", "finished", "failed", "failed"]
+    assert "ZeroDivisionError" in trials["error"][2]
+    assert "singular" in trials["error"][3]
+    assert (tmp_path / "best.yaml").exists()
+    assert list(run_sweep(search, tmp_path)["status"]) == [*["finished"] * 3, "failed"]
+
+
+def test_a_sweep_in_which_every_trial_fails_says_why(tuner, tmp_path):
+    with pytest.raises(TabtideError, match=r"No trial has a score.*singular"):
+        run_sweep(tuner(space={"alpha": [1]}, select="none"), tmp_path)
+
+
+def test_a_study_leaves_no_winner_of_an_earlier_search(tuner, tmp_path):
+    run_sweep(tuner(), tmp_path)
+    run_sweep(tuner(select="none"), tmp_path)
+    assert not (tmp_path / "best.yaml").exists()
+
+
+def test_a_search_over_training_on_a_regression(tuner, tmp_path):
+    make_table(600, None).to_parquet(table := tmp_path / "table.parquet")
+    changes = {"tasks": {"table": table, "target": "y"}, "methods": "source"}
+    changes["space"] = {"backbone_lr": [1e-6, 0.03]}
+    with pytest.raises(TabtideError, match="no validation rows from a target"):
+        run_sweep(tuner(**changes), tmp_path / "out")
+    trials = run_sweep(tuner(**changes, select="source_validation"), tmp_path / "out")
+    job = Spec.parse(read_spec("jobs", str(tmp_path / "out" / "best.yaml")))
+    assert job.backbones[0]["lr"] == trials["backbone_lr"][trials["nrmse"].idxmin()] != 1e-6
+    tested = read_results(tmp_path / "out", "test.csv")
+    assert run_spec(job, tmp_path / "again")["nrmse"][0] == pytest.approx(tested["nrmse"][0])
