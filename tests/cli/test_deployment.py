@@ -136,7 +136,7 @@ def test_evaluate_compares_methods_with_no_adaptation(cli, days):
 
 def test_evaluate_needs_labels(cli, days):
     days[0].drop(columns="y").to_csv("day0.csv", index=False)
-    assert "target column 'y'" in cli("evaluate", "model", "day0.csv", fails=True)
+    assert "target column in day0.csv: 'y'" in cli("evaluate", "model", "day0.csv", fails=True)
 
 
 def test_list_names_everything(cli):
