@@ -6,7 +6,7 @@ import numpy as np
 
 from tabtide.data.dense import MAX_SLOTS
 from tabtide.data.schema import Schema
-from tabtide.methods.auto.chunks import Chunks
+from tabtide.methods.auto.chunks import Chunks, of_values
 from tabtide.methods.auto.state import MIN_VARIANCE
 
 FOREIGN = 4.0
@@ -34,11 +34,10 @@ class Columns:
         self.means, self.counts = source["means"], source["counts"]
         self.variance = np.maximum(source["variance"], MIN_VARIANCE)
         self.noise = source["variance"] / self.variance
-        self.numbers = np.arange(layout.flags.start)
+        self.numbers, self.flags = np.arange(layout.flags.start), layout.flags
 
         between = self.means.var(axis=0) / self.variance
-        self.relevance = between / (between.max() + 1e-12) + MIN_RELEVANCE
-        self.relevance[layout.flags] = 0
+        self.relevance = (between / (between.max() + 1e-12) + MIN_RELEVANCE) * of_values(schema)
 
         most, least = self.means.max(axis=0), self.means.min(axis=0)
         trusted = (self.counts @ self.means >= WELL_KNOWN) & (most > TELLING * least)
@@ -88,7 +87,9 @@ class Columns:
 
     def _gaps(self, mix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Standardised gaps from the source under a class mix, and their variance by chance."""
-        rows = self.stream.rows
-        gaps = (self.stream.mean - mix @ self.means) / np.sqrt(self.variance)
+        rows, found, due = self.stream.rows, self.stream.mean.copy(), mix @ self.means
+        # An unknown number counts as zero, so more of them would look like a move toward it.
+        found[self.numbers] *= (1 - due[self.flags]) / np.maximum(1 - found[self.flags], 0.1)
+        gaps = (found - due) / np.sqrt(self.variance)
         sampling = 1 / np.maximum(rows, 1) + mix**2 @ (1 / np.maximum(self.counts, 1))
         return gaps * (rows > 0), sampling * self.noise * (rows > 0)

@@ -8,7 +8,7 @@ import numpy as np
 from tabtide.data.rows import Rows
 from tabtide.data.source import Source
 from tabtide.methods.auto import decisions
-from tabtide.methods.auto.chunks import Chunks, sketch
+from tabtide.methods.auto.chunks import Chunks, of_values, sketch
 from tabtide.methods.auto.columns import Columns
 from tabtide.methods.auto.guard import Guard
 from tabtide.methods.auto.level import Level, reweighted
@@ -61,11 +61,12 @@ class Auto(Method):
             return
         self.prior, self.objective, classes = model.prior, context.objective, len(model.classes)
         self.sketched = not summary and model.backbone.reads_frame
-        owners = schema.starts if self.sketched else schema.layout.origins
-        self.chunks = Chunks(schema.owners[owners])
+        features = schema.starts if self.sketched else schema.layout.origins
+        self.chunks = Chunks(schema.owners[features])
+        self.watched = True if self.sketched else of_values(schema)
         self.columns = Columns(schema, summary["columns"], self.chunks) if summary else None
         self.level, self.runs = Level(self.prior), Runs(classes)
-        self.sentry, self.rng = Guard(classes, len(owners)), np.random.default_rng(context.seed)
+        self.sentry, self.rng = Guard(classes, len(features)), np.random.default_rng(context.seed)
         self.waiting = np.empty((classes, 0))
         """The probabilities of the chunk that is not yet full."""
         self.lift = np.ones(classes)
@@ -77,17 +78,18 @@ class Auto(Method):
             return Output(self.scores.outputs(rows).T)
         if self.columns:
             rows = self.scores.tamed(rows)
-        x = sketch(rows) if self.sketched else rows.dense
-        gaps = self.chunks.add(x, rows.absent)
+        x, wild = sketch(rows) if self.sketched else (rows.dense, None)
+        gaps = self.chunks.add(x, rows.absent, filled=self.waiting.shape[1])
         due = self.level.seen + CHUNK * len(gaps) > self.due
         if due and self.columns:
             self._repair(self.columns)
+
         p = self.scores.probabilities(rows)
-        self.sentry.add(p, x)
-        self.waiting = np.concatenate([self.waiting, p], axis=1)
-        lifts = self.lift[:, None]
-        if len(gaps):
-            lifts = self._learn(gaps, due)[:, -len(rows) :]
+        sound = p if wild is None else np.where(wild, self.prior[:, None], p)
+        self.sentry.add(sound, x)
+        self.waiting = np.concatenate([self.waiting, sound], axis=1)
+        lifts = self._learn(gaps, due)[:, -len(rows) :] if len(gaps) else self.lift[:, None]
+
         p = reweighted(p, self.level.weights[:, None] * lifts)
         return Output(p.T, decisions.decide(p, self.rule), self._mix(lifts))
 
@@ -100,10 +102,6 @@ class Auto(Method):
             "moved": self.columns.moved(self.prior) if self.columns else [],
         }
 
-    def _mix(self, lifts: np.ndarray) -> np.ndarray:
-        mix = self.level.mix * lifts.sum(axis=1)
-        return mix / mix.sum()
-
     def _repair(self, columns: Columns) -> None:
         if self.mask and knows_masks(self.model):
             self.scores.foreign = columns.foreign()
@@ -111,26 +109,35 @@ class Auto(Method):
             self.scores.drift_to(columns.distance(self.prior))
 
     def _learn(self, gaps: np.ndarray, due: bool) -> np.ndarray:
-        """Learn from the whole chunks that are waiting, and give each waiting row its lift."""
+        """Learn from the whole chunks that are waiting. The lift of each row, or one for all."""
         rows, whole = self.waiting.shape[1], CHUNK * len(gaps)
         p, self.waiting = self.waiting[:, :whole], self.waiting[:, whole:]
         self.level.add(p, self.rng)
         if due:
-            sample = self.level.settle(self.columns if self.reweight else None)
-            self.rule = decisions.rule(self.objective, sample, self.level.mix)
-            self.sentry.settle()
-            self.due = self.level.seen + min(int(GROWTH * self.level.seen), MAX_WAIT)
-        if not self.track:
+            self._settle()
+        lifts = self._follow(p, gaps) if self.track else None
+        if lifts is None:
+            self.lift = np.ones_like(self.lift)
             return self.lift[:, None]
-        if self.guard:
-            self.sentry.judge(p, gaps, self.chunks.present)
-        level = self.level.mix
-        p = reweighted(p, self.level.weights[:, None])
-        mixes = self.runs.follow(p, level, self.sentry.worth)
-        if mixes is None:
-            self.lift = np.ones_like(level)
-            return self.lift[:, None]
-        belief = self.runs.credence * self.sentry.trust
-        lifts = 1 + belief * (mixes / level[:, None] - 1)
         self.lift = lifts[:, -1]
         return lifts.repeat(CHUNK, axis=1)[:, :rows]
+
+    def _settle(self) -> None:
+        sample = self.level.settle(self.columns if self.reweight else None)
+        self.rule = decisions.rule(self.objective, sample, self.level.mix)
+        self.sentry.settle()
+        self.due = self.level.seen + min(int(GROWTH * self.level.seen), MAX_WAIT)
+
+    def _follow(self, p: np.ndarray, gaps: np.ndarray) -> np.ndarray | None:
+        """The lift in each chunk and in the one to come, as far as it is to be believed."""
+        if self.guard:
+            self.sentry.judge(p, gaps, self.chunks.present & self.watched)
+        p = reweighted(p, self.level.weights[:, None])
+        mixes = self.runs.follow(p, self.level.mix, self.sentry.worth)
+        if mixes is None:
+            return None
+        return 1 + self.runs.credence * self.sentry.trust * (mixes / self.level.mix[:, None] - 1)
+
+    def _mix(self, lifts: np.ndarray) -> np.ndarray:
+        mix = self.level.mix * lifts.sum(axis=1)
+        return mix / mix.sum()
