@@ -16,17 +16,15 @@ def first(folder):
     return _settings(folder / "first.cpkt", (state, None, config))
 
 
-def second(folder, regression=False):
-    """Settings for `tabpfn_v2`."""
+def second(folder):
+    """Settings for `tabpfn_v2`. Its ten outputs serve as classes, and as buckets of a quantity."""
     architecture = pytest.importorskip("tabpfn.architectures.tabpfn_v2")
-    config = {"emsize": 8, "nhead": 2, "nlayers": 1}
-    config |= {"max_num_classes": 0, "num_buckets": 20} if regression else {"max_num_classes": 10}
+    config = {"emsize": 8, "nhead": 2, "nlayers": 1, "max_num_classes": 10, "num_buckets": 10}
     with seeded(0):
         state = architecture.get_architecture(architecture.parse_config(config)[0]).state_dict()
         state = {name: torch.randn_like(w) / 3 if w.ndim == 2 else w for name, w in state.items()}
-    if regression:
-        state["criterion.borders"] = torch.linspace(-3, 3, 21)
-        state["criterion.losses_per_bucket"] = torch.zeros(20)
+    state["criterion.borders"] = torch.linspace(-3, 3, 11)
+    state["criterion.losses_per_bucket"] = torch.zeros(10)
     return _settings(folder / "second.ckpt", {"state_dict": state, "config": config})
 
 

@@ -26,6 +26,9 @@ COMMON = {"width": 16, "depth": 1, "epochs": 2, "rounds": 10, "dimension": 8, "d
 SMALL = {
     "mlp": {"width": 32, "depth": 2, "epochs": 4},
     "tabm": {"members": 4},
+    "tabnet": {"steps": 1, "batch_size": 64},
+    "tabr": {"neighbours": 4, "batch_size": 64},
+    "switchtab": {"batch_size": 64},
     "tabpfn": tiny_pfn.first,
     "tabpfn_v2": tiny_pfn.second,
     "atllm": lambda folder: quick_settings(folder) | {"epochs": 1},

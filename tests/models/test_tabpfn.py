@@ -42,7 +42,7 @@ def test_an_absent_column_leaves_the_context_too(name, tmp_path):
 
 
 def test_the_second_predicts_quantities(tmp_path):
-    model = fit("tabpfn_v2", tiny_pfn.second(tmp_path, regression=True), prior=None)
+    model = fit("tabpfn_v2", tiny_pfn.second(tmp_path), prior=None)
     assert np.abs(model.predict(make_table(10, None))["prediction"] - 100).max() < 80
 
 

@@ -3,7 +3,6 @@
 import copy
 import pickle
 
-import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
@@ -142,12 +141,34 @@ def test_an_estimator_fitted_on_a_matrix(given):
     np.testing.assert_allclose(probabilities(out), forest.predict_proba(matrix), atol=1e-7)
 
 
-def test_lightgbm_with_categories_and_spaces_in_names():
+@pytest.mark.parametrize("kind", ["Classifier", "Regressor"])
+@pytest.mark.parametrize(
+    ("package", "prefix", "settings"),
+    [
+        ("lightgbm", "LGBM", {"verbosity": -1, "n_jobs": 1}),
+        ("xgboost", "XGB", {"enable_categorical": True, "n_jobs": 1}),
+        ("catboost", "CatBoost", {"cat_features": ["colour"], "allow_writing_files": False}),
+    ],
+)
+def test_boosted_trees_with_categories_and_spaces_in_names(package, prefix, settings, kind):
     x, y = parts()
     x = x.astype({"colour": "category"}).rename(columns={"age": "age in years"})
-    trees = lightgbm.LGBMClassifier(n_estimators=5, verbosity=-1, n_jobs=1).fit(x, y)
+    trees = getattr(pytest.importorskip(package), prefix + kind)(n_estimators=5, **settings)
+    trees.fit(x, y := (y == "yes") * 1)
     out = tabtide.wrap(trees, validation=(x, y)).predict(x.astype({"colour": str}))
-    np.testing.assert_allclose(probabilities(out), trees.predict_proba(x), atol=1e-7)
+    expected = trees.predict(x) if kind == "Regressor" else trees.predict_proba(x)[:, 1]
+    np.testing.assert_allclose(out.iloc[:, -1], expected, atol=1e-6)
+
+
+def test_a_function_is_known_again_by_its_answers(tmp_path):
+    def risk(table):
+        return (table["age"] / 100).clip(0, 1)
+
+    tabtide.wrap(risk, prior={"ill": 1, "fit": 4}, columns=["age"]).save(tmp_path)
+    out = tabtide.load(tmp_path, estimator=risk).predict(pd.DataFrame({"Age": [20, 70]}))
+    assert out["prediction"].tolist() == ["fit", "ill"]
+    with pytest.raises(TabtideError, match="fingerprint"):
+        tabtide.load(tmp_path, estimator=lambda table: risk(table) / 2)
 
 
 def test_a_classifier_without_probabilities():
@@ -269,7 +290,7 @@ def test_bad_input_is_refused_by_its_cause(fitted, model, tmp_path):
         "positive share": lambda: tabtide.wrap(fitted, prior={"yes": 1}),
         "300 rows": lambda: tabtide.wrap(fitted, (x, y[:5])),
         "lack .* 'age'": lambda: tabtide.wrap(fitted, (x.drop(columns="age"), y)),
-        "not among": lambda: tabtide.wrap(fitted, (x, (y == "yes") * 1)),
+        "not among": lambda: tabtide.wrap(fitted, (x, (y == "yes") + 5)),
         "2 numbers a row, not 3": lambda: tabtide.wrap(fitted, x, [1, 1, 1], classes=[0, 1, 2]),
         "which columns": lambda: tabtide.wrap(Spy(), prior=[1, 1]),
         "validation rows": lambda: tabtide.wrap(numeric, prior=[1, 1]).predict(x[["age"]]),

@@ -1,5 +1,6 @@
 """The backbone around a user's own estimator."""
 
+import contextlib
 from abc import abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,9 +69,13 @@ class Wrapped(Backbone):
         return self.feed.slots[0].dtype is not None
 
     def _fingerprint(self, estimator: Any) -> np.ndarray:
-        if self.probes is None:
-            return fingerprint.fitted_numbers(estimator)
-        return self.outputs(fingerprint.as_fills(self.schema, self.probes))
+        if self.probes is not None:
+            return self.outputs(fingerprint.as_fills(self.schema, self.probes))
+        # With the columns' types unknown, it may take no made-up row at all.
+        marks = [fingerprint.fitted_numbers(estimator)]
+        with contextlib.suppress(TabtideError):
+            marks.append(self.outputs(fingerprint.numeric_rows(self.schema)).ravel())
+        return np.concatenate(marks)
 
     def _takes_empties(self, probes: np.ndarray) -> bool:
         cells, numeric = probes.copy(), np.array([c.kind == "number" for c in self.schema.columns])

@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from tabtide.data.columns import Category
@@ -32,8 +33,15 @@ def as_fills(schema: Schema, cells: np.ndarray) -> Rows:
     return Rows(schema, cells, np.ones((len(cells), len(schema.columns)), dtype=bool))
 
 
+def numeric_rows(schema: Schema) -> Rows:
+    """Rows of numbers of many sizes, for columns of which only the names are known."""
+    turns = np.arange(PROBES * len(schema.names)).reshape(PROBES, -1)
+    values = np.abs(np.sin(turns**2)) * 10.0 ** (np.arange(PROBES)[:, None] % 4)
+    return schema.encode(pd.DataFrame(values, columns=schema.names))
+
+
 def fitted_numbers(estimator: Any) -> np.ndarray:
-    """A checksum of each array of floats within an estimator, for when no row can be made up."""
+    """A checksum of each array of floats within an estimator."""
     sums = []
     for array in _arrays(estimator, {}):
         values = np.nan_to_num(array.astype(float).ravel(), posinf=0, neginf=0)

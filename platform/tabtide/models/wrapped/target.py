@@ -28,8 +28,9 @@ def read_target(
     name = "target" if labels is None else str(labels.name)
     if isinstance(prior, dict | pd.Series):
         prior = dict(prior)
-    if classes is None:
-        classes = getattr(estimator, "classes_", None)
+    own = getattr(estimator, "classes_", None)
+    if classes is None and own is not None and len(own):  # CatBoost's regressors list none
+        classes = own
     if classes is None and prior is None and _problem(estimator, labels, task) == "regression":
         cells = pd.Series([-1.0, 1.0]) if labels is None else labels
         return Target(name=name, quantity=Number.fit(name, cells))
