@@ -25,8 +25,14 @@ from tabtide.fitting import Fitting
 from tabtide.models.output import Output
 from tabtide.models.team import Team, default_device
 
-ATLLM = {"name": "atllm", "base": "HuggingFaceTB/SmolLM2-135M", "lr": 1e-3, "batch_size": 6}
-STEPS = {"iris": 100, "heart": 80, "concrete": 120}
+ATLLM = {
+    "name": "atllm",
+    "base": "HuggingFaceTB/SmolLM2-135M",
+    "numbers": "grades",
+    "lr": 5e-4,
+    "batch_size": 6,
+}
+STEPS = {"iris": 120, "heart": 70, "concrete": 100}
 DEGREES = (0, 0.4, 0.6, 0.8)
 MIN_TEST_ROWS = 180
 

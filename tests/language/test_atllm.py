@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from tables import make_table
-from tiny_llm import make_base
 
 import tabtide
+from tables import make_table
 from tabtide import storage
 from tabtide.data.source import Source
 from tabtide.errors import TabtideError
 from tabtide.fitting import Fitting
 from tabtide.models.team import Team
+from tiny_llm import make_base
 
 TEST = make_table(300, (0.5, 0.5), seed=1)
 BRIEF = {"epochs": 1, "epoch_steps": 2}

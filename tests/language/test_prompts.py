@@ -6,15 +6,15 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tables import make_table
 
+from tables import make_table
 from tabtide.data.source import Source
 from tabtide.errors import TabtideError
 from tabtide.language.augmentation import augmented, for_validation, originals
 from tabtide.language.base import Base
 from tabtide.language.packing import Question, pack
 from tabtide.language.prompts import Prompter
-from tabtide.language.wording import Wording
+from tabtide.language.wording import GRADES, Wording
 
 
 def source_of(table):
@@ -68,7 +68,7 @@ def test_a_value_keeps_the_digits_that_tell_rows_apart(values, expected):
 def test_grades_are_quintiles_and_leave_few_valued_numbers_alone():
     table = pd.DataFrame({"x": np.arange(10) ** 3, "n": [0, 1] * 5, "y": [*"ab"] * 5})
     prompts = texts(table, graded=True)
-    for prompt, grade in zip(prompts[::2], "lowest low medium high highest".split(), strict=True):
+    for prompt, grade in zip(prompts[::2], GRADES, strict=True):
         assert f" - x: {grade}." in prompt
         assert " - n: 0." in prompt
 
@@ -123,7 +123,7 @@ def test_copies_lack_random_columns_and_originals_stay_whole(base):
     np.testing.assert_allclose(absent.mean(axis=0), 0.5, atol=0.06)
 
     prompter = prompter_of(source, base)
-    prompts, cue = prompter.prompts(batch.rows, batch.order), len(" Answer :".split())
+    prompts, cue = prompter.prompts(batch.rows, batch.order), 2
     for original, copy in zip(prompts[:400] * 3, prompts[400:], strict=True):
         assert original[: len(copy) - cue] == copy[:-cue]
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import pytest
-from tables import make_table
 
+from tables import make_table
 from tabtide.data.source import Source
 from tabtide.fitting import Fitting
 from tabtide.models.team import Team

@@ -36,6 +36,9 @@ class ATLLM(FineTuning, Backbone):
     distributed: ClassVar[bool] = True
     probe_rows: ClassVar[int] = 256
 
+    def check(self, source: Source) -> None:
+        Base(self.base)  # so that a gated or absent model stops a job before any worker starts
+
     def fit(self, source: Source, seed: int, team: Team) -> None:
         base = Base(self.base)
         self.wording = Wording.fit(source, graded=self.numbers == "grades")

@@ -107,8 +107,9 @@ class Base:
         except (OSError, ValueError) as error:
             raise TabtideError(
                 f"Cannot load the language model {self.name!r}. Give `base` as a hub name or a "
-                "folder, with safetensors weights and no code of its own. For a gated model, accept "
-                f"its licence on the hub and set HF_TOKEN on every worker. The cause: {error}"
+                "folder, with safetensors weights and no code of its own. For a gated model, "
+                "accept its licence on the hub and set HF_TOKEN on every worker. "
+                f"The cause: {error}"
             ) from error
 
 

@@ -33,7 +33,7 @@ class Prompter:
         if longest > self.max_tokens:
             raise TabtideError(
                 f"A row takes {longest:,} tokens, and the language model reads at most "
-                f"{self.max_tokens:,}. Drop columns with long names or text, or choose another base."
+                f"{self.max_tokens:,}. Drop columns with long names or text, or change the base."
             )
         return prompts
 

@@ -32,6 +32,8 @@ class FineTuning:
     epochs: Count = 10
     epoch_steps: Count | None = None
     """Steps between validations; by default, a pass over the rows."""
+    min_epoch_steps: Count = 50
+    """Small tables get several passes an epoch, since the first tens of steps show no gain."""
     patience: Count = 3
     """Epochs without a better validation loss before training stops."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"

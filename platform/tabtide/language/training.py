@@ -28,7 +28,8 @@ class Tuner:
         self.engine, self.prompter, self.source, self.seed = engine, prompter, source, seed
         self.recipe, self.team = engine.recipe, engine.team
         self.batch_size = min(self.recipe.batch_size, len(source.train.labels))
-        self.epoch_steps = self.recipe.epoch_steps or len(source.train.labels) // self.batch_size
+        one_pass = len(source.train.labels) // self.batch_size
+        self.epoch_steps = self.recipe.epoch_steps or max(one_pass, self.recipe.min_epoch_steps)
         self.best: dict[str, Tensor] = {}
         """What had been learnt when validation was best. Only the first worker keeps it."""
         self.losses: dict[str, list[float]] = {"train": [], "validation": []}

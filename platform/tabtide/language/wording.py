@@ -11,7 +11,6 @@ from scipy.stats import entropy
 from tabtide.data.columns import Category, Column, Date, Number, Scalar
 from tabtide.data.rows import Rows
 from tabtide.data.source import Source
-from tabtide.data.target import Target
 from tabtide.models.output import softmax
 
 GRADES = {"lowest": 0, "low": 0.1, "medium": 0.5, "high": 0.9, "highest": 1}
