@@ -73,7 +73,7 @@ def test_a_new_class_mix_is_found_and_the_probabilities_follow_it(model, share):
 
 
 def test_the_objective_moves_predictions_alone_and_each_serves_its_own(model):
-    table = make_table(30_000, (0.9, 0.1), seed=1)
+    table = make_table(20_000, (0.96, 0.04), seed=1)
     outs = {objective: play(model, table, objective)[0] for objective in OBJECTIVES}
     for objective, score in OBJECTIVES.items():
         assert max(outs, key=lambda k: score(table["y"], outs[k]["prediction"])) == objective

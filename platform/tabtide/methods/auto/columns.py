@@ -64,15 +64,13 @@ class Columns:
     def support(self, prior: np.ndarray, mix: np.ndarray) -> float:
         """From 0 to 1: how well this class mix, and nothing else, explains the columns' move."""
         weights = self.relevance * (self.stream.rows > 0)
-        explained = ((mix - prior) @ self.means) ** 2 / self.variance @ weights + 1e-12
         gaps, chance = self._gaps(mix)
+        explained = max((self._gaps(prior)[0] ** 2 - gaps**2) @ weights, 1e-12)
         error = np.sqrt(2) * np.linalg.norm(chance * weights)
         left = max((gaps**2 - chance) @ weights - error, 0)
         # A weak model explains any move by an extreme mix, so such a mix needs a closer fit.
         surprise = np.exp(mix @ np.log(mix / prior))
-        # Each class lets the mix explain the noise of one more coordinate.
-        noise = 2 * chance @ weights * min((len(mix) - 1) / (self.noise.sum() + 1), 1) + error
-        return float(1 / (1 + ((SUSPICION * surprise * left + noise) / explained) ** 2))
+        return float(1 / (1 + ((SUSPICION * surprise * left + error) / explained) ** 2))
 
     def moved(self, prior: np.ndarray) -> list[dict[str, Any]]:
         """The columns that moved most, in the source's standard deviations."""

@@ -65,7 +65,7 @@ class Auto(Method):
         self.chunks = Chunks(schema.owners[features])
         self.watched = True if self.sketched else of_values(schema)
         self.columns = Columns(schema, summary["columns"], self.chunks) if summary else None
-        self.level, self.runs = Level(self.prior), Runs(classes)
+        self.level, self.runs = Level(self.prior, summary.get("usual")), Runs(classes)
         self.sentry, self.rng = Guard(classes, len(features)), np.random.default_rng(context.seed)
         self.waiting = np.empty((classes, 0))
         """The probabilities of the chunk that is not yet full."""

@@ -15,8 +15,10 @@ from tabtide.methods.auto.calibration import (
     summed_loss,
     unchanged,
 )
+from tabtide.methods.auto.level import usual_mean
 from tabtide.methods.auto.scores import filler, knows_masks, raw_outputs
 from tabtide.models.model import Model
+from tabtide.models.output import softmax
 
 MAX_ROWS = 16_384
 MAX_CELLS = 2**22
@@ -53,7 +55,8 @@ def summarise(model: Model, source: Source, seed: int) -> dict[str, Any]:
     )
     linear["skill"] = float(np.clip((by_prior - by_line) / max(by_prior - by_backbone, 1e-9), 0, 1))
     summary = _absence(model, source, validation, whole, probes, rng)
-    return summary | {"linear": linear, "columns": _columns(train, len(model.classes))}
+    usual = usual_mean(softmax(calibrated(logits, whole).T).T, model.prior)
+    return summary | {"linear": linear, "usual": usual, "columns": _columns(train, len(blind))}
 
 
 def _absence(
