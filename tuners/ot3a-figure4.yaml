@@ -3,6 +3,7 @@ description: >
   The two thresholds, the batch size and the learning rate, each varied alone. The paper uses
   Voting, which needs a data agreement: with its file in place, add tasks=voting.
 tasks: [shoppers]
+backbones: [mlp]
 methods: [ot3a]
 seeds: [0, 1, 2]
 search: one_at_a_time

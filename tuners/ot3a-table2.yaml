@@ -3,6 +3,7 @@ description: >
   The RBF affinity's σ and the kNN affinity's k, each with three values of α. The paper uses
   HELOC, which needs a data agreement: with its file in place, add tasks=heloc.
 tasks: [shoppers]
+backbones: [mlp]
 methods: [ot3a]
 seeds: [0, 1, 2]
 search: grid

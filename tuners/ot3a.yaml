@@ -3,6 +3,7 @@ description: >
   Optuna searches the two thresholds, label propagation and the learning rate together, on the
   target's validation rows. The winner is then scored once on the test stream.
 tasks: [readmission]
+backbones: [mlp]
 methods: [ot3a]
 seeds: [0, 1, 2]
 search: optuna

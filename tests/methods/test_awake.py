@@ -46,6 +46,16 @@ def test_skipping_units_changes_no_output_and_no_step(sleepy, optimiser):
     torch.testing.assert_close(*(parameters_to_vector(each.weights) for each in (fast, plain)))
 
 
+def test_a_batch_may_fire_no_unit_at_all(sleepy):
+    model = copy.deepcopy(sleepy)
+    model.backbone.network.body[0].bias.data[:] = -100
+    rows = aged(model, 40, 0)
+    fast, plain = new_learner(model, "adam", 0.01), Learner(model, "adam", lr=0.01)
+    for learner in (fast, plain):
+        learner.descend(entropy(learner.logits(rows)).mean())
+    np.testing.assert_allclose(fast.scores(rows), plain.scores(rows), atol=1e-6)
+
+
 def test_a_restored_adapter_knows_which_units_have_fired(sleepy):
     first, second = (tabtide.adapt(sleepy, "ot3a", lr=0.5) for _ in range(2))
     first.advance(aged(sleepy, 48, 0))

@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from tabtide import TabtideError
 from tabtide.cluster.tune import Dealer, perform_on_tune
 from tabtide.impute.imputer import Imputer
 from tabtide.sweeps.runner import run_sweep
@@ -62,6 +63,14 @@ def test_a_run_that_keeps_killing_its_actor_fails_alone():
             dealer.on_trial_complete("trial", {"outcomes": [{"rows": 10}]})
     assert recorded["good"] == recorded["fine"] == {"rows": 10}
     assert "kept dying" in recorded["deadly"]["error"]
+
+
+def test_a_cluster_on_which_no_actor_lives_ends_the_sweep():
+    dealer = Dealer(iter([[Pack(0, 10, list(range(50)))]]), lambda pack, outcomes: None)
+    with pytest.raises(TabtideError, match="keep dying"):
+        for _ in range(20):
+            dealer.suggest("trial")
+            dealer.on_trial_complete("trial", error=True)
 
 
 def test_each_trial_reaches_mlflow_once(cli, keys, monkeypatch):

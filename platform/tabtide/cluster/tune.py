@@ -11,6 +11,7 @@ from ray.tune.search import Searcher
 
 from tabtide.cluster.environment import environment
 from tabtide.cluster.resources import Needs, capacity
+from tabtide.errors import TabtideError
 from tabtide.models.team import default_device
 from tabtide.sweeps.play import play
 from tabtide.sweeps.stage import Pack, Record, Rounds, Stage, deal
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 RETRIES = 2
 """Times that a pack starts again on another actor, after its own has died."""
+MAX_LOSSES = 8
+"""Single runs in a row that may be lost in this way, before the cluster itself is suspect."""
 _SETTINGS = {
     # The sweep's journal is the record, and is whole at any moment.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -52,8 +55,11 @@ class Dealer(Searcher):
         self.rounds, self.record = rounds, record
         self.waiting: deque[Pack] = deque()
         self.playing: dict[str, Pack] = {}
+        self.losses = 0
 
     def suggest(self, trial_id: str) -> Any:
+        if self.losses >= MAX_LOSSES:
+            raise TabtideError("Ray's actors keep dying; see the log above. Run again to resume.")
         if not self.waiting and not self.playing:
             self.waiting += next(self.rounds, [])
         if not self.waiting:
@@ -67,10 +73,12 @@ class Dealer(Searcher):
         pack = self.playing.pop(trial_id)
         if result:
             self.record(pack, result["outcomes"])
+            self.losses = 0
         elif len(pack.runs) > 1:  # one of its runs may be to blame, and the others can finish
-            self.waiting += pack.split(len(pack.runs))
+            self.waiting.extendleft(pack.split(len(pack.runs)))
         else:
             self.record(pack, [{"error": "Its actor kept dying, perhaps for want of memory."}])
+            self.losses += 1
 
     def save(self, checkpoint_path: str) -> None:
         """There is nothing to save: a sweep resumes from its journal."""

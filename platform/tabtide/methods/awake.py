@@ -41,7 +41,7 @@ class AwakeLearner(Learner):
     def _forward(self, rows: Rows, inputs: Tensor) -> Tensor:
         if self.awake.count_nonzero() > MOST_AWAKE * len(self.awake):
             return self.network(inputs)
-        self.awake |= rows.memo((AwakeLearner, id(self.source)), lambda: self._fired(rows))
+        self.awake |= rows.memo(("fired", self.source.network), lambda: self._fired(rows))
         units, first, second = self.awake.nonzero()[:, 0], self.first, self.second
         x = F.linear(inputs, first.weight.index_select(0, units), first.bias.index_select(0, units))
         x = F.linear(x.relu_(), second.weight.index_select(1, units), second.bias)

@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -20,7 +21,7 @@ RIDGE = 1e-12
 KEPT_KERNELS = 5
 """RBF affinities that a batch keeps: enough for a grid, and a bound for a random search."""
 
-Matrix = Tensor | csr_array
+Matrix: TypeAlias = Tensor | csr_array
 
 
 class Geometry:

@@ -7,24 +7,27 @@ as long on bookkeeping as a small network's step takes.
 from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
 Optimiser = Literal["adam", "adamw", "sgd"]
-ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
-SGD: dict[str, Any] = {"dampening": 0, "nesterov": False, "weight_decay": 0}
-ADAMW_DECAY = 0.01
+_ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
+_DEFAULTS: dict[Optimiser, dict[str, Any]] = {
+    "adam": _ADAM | {"weight_decay": 0},
+    "adamw": _ADAM | {"weight_decay": 0.01, "decoupled_weight_decay": True},
+    "sgd": {"weight_decay": 0, "dampening": 0, "nesterov": False},
+}
 
 
 class Stepper:
     """Moves weights along their gradients."""
 
     def __init__(
-        self, kind: Optimiser, weights: list[nn.Parameter], lr: float = 1e-3, momentum: float = 0
+        self, kind: Optimiser, weights: list[Tensor], lr: float = 1e-3, momentum: float = 0
     ) -> None:
         self.kind, self.weights, self.momentum = kind, weights, momentum
-        self.options: dict[str, Any] = {"lr": lr, "fused": True, "maximize": False}
+        self.options = _DEFAULTS[kind] | {"lr": lr, "fused": True, "maximize": False}
         self.state: dict[int, list[Tensor]] = {}
         """By a weight's place: SGD's velocity, or Adam's two moments and its count of steps."""
 
@@ -41,14 +44,10 @@ class Stepper:
         ]
         weights, grads, *state = map(list, zip(*moving, strict=True))
         if self.kind == "sgd":
-            sgd(weights, grads, state[0], momentum=self.momentum, **SGD, **self.options)
-            return
-        means, squares, counts = state
-        decay = {
-            "weight_decay": ADAMW_DECAY * (self.kind == "adamw"),
-            "decoupled_weight_decay": True,
-        }
-        adam(weights, grads, means, squares, [], counts, **decay | ADAM | self.options)
+            sgd(weights, grads, state[0], momentum=self.momentum, **self.options)
+        else:
+            means, squares, counts = state
+            adam(weights, grads, means, squares, [], counts, **self.options)
 
     def _of(self, place: int) -> list[Tensor]:
         if place not in self.state:

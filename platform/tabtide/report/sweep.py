@@ -127,7 +127,7 @@ class Sweep:
             return cell_table("Best trials", "trial", self._cells(named))
         if search == "grid" and len(self.settings) > 1:
             *first, last = self.settings
-            columns = {}
+            columns: dict[str, pd.Series] = {}
             named = runs.assign(row=_named(runs, first))
             for value, part in named.groupby(_named(runs, [last]), sort=False):
                 columns |= {f"{value} {name}": cells for name, cells in self._cells(part).items()}

@@ -50,7 +50,7 @@ def curve(runs: pd.DataFrame, setting: str, metrics: list[str]) -> Chart:
             legendgroup=line.legendgroup,
             showlegend=False,
         )
-    return Chart(setting, figure)
+    return Chart(setting, figure.update_xaxes(exponentformat="e", minorloglabels="none"))
 
 
 def importances(trials: pd.DataFrame, settings: list[str], metric: str) -> pd.Series:

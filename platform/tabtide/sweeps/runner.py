@@ -51,6 +51,8 @@ def run_sweep(
         if untrained := len(store.missing(runs)):
             bar = bars.add_task("Training", total=untrained)
             store.train(runs, connected(), lambda: bars.advance(bar))
+        if store.refused:
+            raise next(iter(store.refused.values()))
         trying, testing = build_stages(tuner, runs, tasks, store)
         tuner = tuner.model_copy(update={"metric": _metric(tuner, trying)})
         search = Search(tuner, Journal(out / folder.MARK / "trials", trying + testing), len(trying))

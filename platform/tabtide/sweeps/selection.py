@@ -55,7 +55,8 @@ def build_stages(
     tuner: Tuner, runs: list[Run], tasks: Mapping[str, Task], store: ModelStore
 ) -> tuple[list[Stage], list[Stage]]:
     """The stages of the trials, and those of the winner's test. A study has no such test."""
-    trying, testing = [], []
+    trying: list[Stage] = []
+    testing: list[Stage] = []
     source = cache(lambda name: task_source(tasks[name]) if tuner.trains else None)
     encoded: dict[tuple[str, str], tuple[Task, Labelled]] = {}
 

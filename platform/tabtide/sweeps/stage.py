@@ -14,7 +14,7 @@ from tabtide.models.model import Model
 from tabtide.models.neural import Neural
 from tabtide.storage import digest
 
-MAX_PACK = 50
+MAX_PACK = 100
 """The most runs that an interruption can cost an actor."""
 PACK_BYTES = 2**29
 WEIGHT_COPIES = 5
