@@ -137,3 +137,20 @@ def test_a_missing_package_names_its_extra(name, package, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(tabtide.TabtideError, match=rf"\[{extra}\]"):
         tabtide.train(make_table(50), "y", name)
+
+
+ODD_TABLES = {
+    "eight rows": lambda: make_table(8, (0.5, 0.5)),
+    "eight rows of a quantity": lambda: make_table(8, None),
+    "one category": lambda: make_table(60)[["colour", "y"]],
+    "one number": lambda: make_table(60, None)[["age", "y"]],
+    "a class of one row": lambda: make_table(60).assign(y=["rare", *["a", "b"] * 29, "a"]),
+}
+
+
+@pytest.mark.parametrize("kind", ODD_TABLES)
+def test_the_default_backbone_trains_on_odd_tables(kind):
+    rows = ODD_TABLES[kind]()
+    out = tabtide.train(rows, "y", width=8, epochs=1, rounds=5).predict(rows)
+    assert np.isfinite(out.select_dtypes("number")).all().all()
+    assert len(out) == len(rows)

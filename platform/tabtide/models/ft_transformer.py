@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from tabtide.data.dense import DenseLayout
-from tabtide.errors import TabtideError, require
+from tabtide.errors import require
 from tabtide.models.neural import Network, Neural
+from tabtide.models.tabtransformer import check_heads
 from tabtide.models.tokens import Tokens
 from tabtide.registry import Count, Positive, Share
 
@@ -24,8 +25,7 @@ class FTTransformer(Neural):
     dropout: Share = 0.0
 
     def __post_init__(self) -> None:
-        if self.dimension % self.heads:
-            raise TabtideError("`dimension` must be a multiple of `heads`.")
+        check_heads(self.dimension, self.heads)
 
     def build(self, layout: DenseLayout, outputs: int) -> Network:
         blocks = require("rtdl_revisiting_models", "networks").FTTransformerBackbone(

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from tabtide.data.dense import DenseLayout
 from tabtide.data.rows import Rows
-from tabtide.errors import TabtideError
 from tabtide.models.neural import Network, Neural, task_loss
+from tabtide.models.tabtransformer import check_heads
 from tabtide.models.tokens import Tokens
 from tabtide.registry import Count, NonNegative, Positive, Share
 
@@ -32,8 +32,7 @@ class SwitchTab(Neural):
     """The weight of that loss beside the labels'."""
 
     def __post_init__(self) -> None:
-        if self.dimension % self.heads:
-            raise TabtideError("`dimension` must be a multiple of `heads`.")
+        check_heads(self.dimension, self.heads)
 
     def build(self, layout: DenseLayout, outputs: int) -> Network:
         tokens, size = Tokens(layout, self.dimension), self.dimension

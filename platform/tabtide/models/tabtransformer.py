@@ -23,8 +23,7 @@ class TabTransformer(Neural):
     dropout: Share = 0.0
 
     def __post_init__(self) -> None:
-        if self.dimension % self.heads:
-            raise TabtideError("`dimension` must be a multiple of `heads`.")
+        check_heads(self.dimension, self.heads)
 
     def build(self, layout: DenseLayout, outputs: int) -> Network:
         blocks = [
@@ -44,6 +43,12 @@ class TabTransformer(Neural):
             nn.ReLU(),
         )
         return Network(body, nn.Linear(self.width, outputs))
+
+
+def check_heads(dimension: int, heads: int) -> None:
+    """Refuse tokens that cannot be shared out among the attention heads."""
+    if dimension % heads:
+        raise TabtideError("`dimension` must be a multiple of `heads`.")
 
 
 class CategoryCodes(nn.Module):

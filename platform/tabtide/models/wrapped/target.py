@@ -64,7 +64,7 @@ def _names(classes: Sequence[Any] | None, labels: pd.Series | None, prior: Any) 
             classes = Target.fit(labels, "classification").classes
         else:
             classes = range(np.size(prior))
-    if any(np.ndim(name) for name in classes):
+    if any(isinstance(name, np.ndarray) for name in classes):
         raise TabtideError("The estimator has several targets, and tabtide takes one.")
     return [scalar(name) for name in classes]
 
