@@ -12,7 +12,7 @@ from tables import make_table
 from tabtide import trees
 from tabtide.errors import UnsupportedError
 from tabtide.methods import METHODS
-from tabtide.models import BACKBONES
+from tabtide.models import BACKBONES, DEFAULT_BACKBONE
 from tabtide.models.neural import Neural
 from zoo import NAMES, PRIORS, Zoo
 
@@ -22,9 +22,10 @@ LEARNERS = [m for m in METHODS if "network" in METHODS[m].needs or "learner" in 
 
 def meet(backbone, method):
     """Whether a pair takes the whole suite. Every other pair takes one batch, further down."""
-    needs = METHODS[method].needs
-    if backbone == "mlp" or (backbone == "wrapped_module" and "training" not in needs):
+    if backbone == "mlp":
         return True
+    if backbone in (DEFAULT_BACKBONE, "wrapped_module"):
+        return not METHODS[method].costly
     return method == "auto" or (method == "eata" and backbone in NETWORKS)
 
 

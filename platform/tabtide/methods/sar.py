@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from tabtide.data.rows import Rows
-from tabtide.methods.gradient import Filtered, Optimiser, entropy
+from tabtide.methods.gradient import Filtered, entropy
 from tabtide.methods.method import Context
+from tabtide.methods.stepper import Optimiser
 from tabtide.models.output import Output
 from tabtide.registry import NonNegative, Positive
 
