@@ -147,6 +147,8 @@ def test_numbers_far_from_the_source_make_it_less_sure():
 
     assert sureness(near) == pytest.approx(sureness(near, blend=False), abs=0.002)
     assert sureness(far) < sureness(far, blend=False) - 0.05
+    single, batched = (play(model, far[:400], batch_size=size)[0][64:] for size in (1, 512))
+    assert (single["p_0"] - batched["p_0"]).abs().mean() < 0.02
 
 
 @pytest.mark.parametrize("value", [np.inf, -1e300, 1e12])

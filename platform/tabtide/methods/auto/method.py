@@ -88,6 +88,9 @@ class Auto(Method):
         sound = p if wild is None else np.where(wild, self.prior[:, None], p)
         self.sentry.add(sound, x)
         self.waiting = np.concatenate([self.waiting, sound], axis=1)
+        if not self.due and len(gaps) == 1 and self.waiting.shape[1] > len(rows):
+            # The first chunk was partly scored before any repair, and would pass for a run.
+            self.waiting, gaps, self.due = self.waiting[:, CHUNK:], gaps[1:], 1
         lifts = self._learn(gaps, due)[:, -len(rows) :] if len(gaps) else self.lift[:, None]
 
         p = reweighted(p, self.level.weights[:, None] * lifts)
