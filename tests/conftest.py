@@ -1,8 +1,11 @@
 import logging
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+
 from tables import make_table
 from tiny_llm import quick_settings
 
@@ -41,6 +44,16 @@ def cli(monkeypatch, capsys, tmp_path):
         return printed
 
     return run
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory):
+    """A folder in which the built wheel and the example plugin are installed."""
+    folder, root = tmp_path_factory.mktemp("site"), Path(__file__).parents[1]
+    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation"]
+    packages = [root, root / "examples/plugin"]
+    subprocess.run([*pip, "--no-index", "--target", folder, *packages], check=True)
+    return folder
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,6 @@
 """Starting the embedded Ray, or joining a cluster."""
 
 import logging
-import os
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -28,7 +27,14 @@ _LEAN = {
     # Workers that start ahead of time lack the runtime environment, and would never be used.
     "RAY_prestart_worker_first_driver": "0",
     "RAY_enable_worker_prestart": "0",
+    # Under `uv run`, Ray would copy the working directory and install it again for each worker.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
+_SWITCHES = {
+    "ENABLE_RAY_CLUSTER": "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "RAY_ENABLE_UV_RUN_RUNTIME_ENV",
+}
+"""Constants that Ray sets when it is imported, and the variables that it sets them from."""
 
 
 @contextmanager
@@ -106,11 +112,12 @@ def _joined(address: str) -> Iterator[None]:
 @contextmanager
 def _session() -> Iterator[None]:
     """Have Ray read the environment again, as it does only once, and disconnect afterwards."""
-    before = ray_constants.ENABLE_RAY_CLUSTER
-    ray_constants.ENABLE_RAY_CLUSTER = os.getenv(ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR) != "0"
+    before = {name: getattr(ray_constants, name) for name in _SWITCHES}
+    for name, variable in _SWITCHES.items():
+        setattr(ray_constants, name, ray_constants.env_bool(variable, before[name]))
     reset_auth_token_state()
     try:
         yield
     finally:
         ray.shutdown()
-        ray_constants.ENABLE_RAY_CLUSTER = before
+        vars(ray_constants).update(before)

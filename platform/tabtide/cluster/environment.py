@@ -24,6 +24,7 @@ def private_ray(home: Path) -> dict[str, str]:
     return LOOPBACK | {
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_worker_niceness": "0",  # by default, any other program would starve the workers
         "HOME": str(home),
         "USERPROFILE": str(home),
         "PYTHONUSERBASE": site.getuserbase(),

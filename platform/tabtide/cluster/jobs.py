@@ -1,6 +1,7 @@
 """Jobs and sweeps on a cluster that is reached only through Ray's Jobs API."""
 
 import asyncio
+import logging
 import re
 import secrets
 import shlex
@@ -14,6 +15,7 @@ from zipfile import ZipFile
 
 import aiohttp
 import requests
+from ray._private.ray_constants import WORKER_PROCESS_SETUP_HOOK_ENV_VAR
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobSubmissionClient
 
@@ -27,6 +29,12 @@ from tabtide.errors import TabtideError, unknown
 REPLY_SECONDS = 120
 POLL_SECONDS = 0.5
 _ROOT = '"${TABTIDE_STORAGE:-$HOME/tabtide-results}"'
+_VARIABLES = {
+    "COLUMNS": "120",
+    "PYTHONUTF8": "1",
+    # Given as `worker_process_setup_hook`, it would miss the process that starts the job's shell.
+    WORKER_PROCESS_SETUP_HOOK_ENV_VAR: "tabtide.cluster.environment.announce_python",
+}
 
 
 class Jobs(JobSubmissionClient):
@@ -119,11 +127,7 @@ class Jobs(JobSubmissionClient):
             entrypoint=entrypoint,
             submission_id=f"{name}-{secrets.token_hex(3)}",
             metadata={"tabtide": name} if listed else {},
-            runtime_env={
-                "working_dir": str(archive),
-                "worker_process_setup_hook": "tabtide.cluster.environment.announce_python",
-                "env_vars": {"COLUMNS": "120", "PYTHONUTF8": "1"},
-            },
+            runtime_env={"working_dir": str(archive), "env_vars": dict(_VARIABLES)},
         )
 
     def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:
@@ -138,6 +142,8 @@ def reach(address: str) -> Iterator[Jobs]:
     if not url.startswith(("http://", "https://")):
         raise TabtideError(f"Give the URL of the cluster's dashboard, not {address}.")
     check_reachable(url)
+    for part in ("dashboard_sdk", "job.sdk"):
+        logging.getLogger(f"ray.dashboard.modules.{part}").setLevel(logging.WARNING)
     # Ray would let the environment's address win over the one that it is given.
     with environment({"RAY_API_SERVER_ADDRESS": url}):
         try:

@@ -1,6 +1,7 @@
 """Streams a folder of Parquet shards through Ray Data, in order and in bounded memory."""
 
 import logging
+import time
 from collections.abc import Collection, Iterator
 from functools import partial
 from os import PathLike
@@ -10,6 +11,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 import ray.data
+from ray.data._internal.execution.execution_callback import ExecutionCallback
 from ray.data.block import BlockMetadata
 
 from tabtide.cluster.connection import beside_driver, connect
@@ -57,12 +59,20 @@ def tables(folder: Path, rows: int) -> Iterator[pa.Table]:
     )
     context = dataset.context
     context.enable_progress_bars, context.target_max_block_size = False, BLOCK_BYTES
+    context.custom_execution_callback_classes.append(_Pause)
     context.execution_options.preserve_order = True
     context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
         object_store_memory=BUFFER_BYTES
     )
     for table in dataset.iter_batches(batch_size=rows, batch_format="pyarrow"):
         yield table.replace_schema_metadata(shards.schema.metadata)
+
+
+class _Pause(ExecutionCallback):
+    """While the readers are ahead, Ray Data's thread would spin, and starve this one of the GIL."""
+
+    def on_execution_step(self, executor: Any) -> None:
+        time.sleep(0.03)
 
 
 class _Shards(ray.data.Datasource):

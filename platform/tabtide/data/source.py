@@ -53,7 +53,7 @@ class Source:
         if not (place := number % (len(self.windows) + 1)):
             return self.train
         frame = self.windows[place - 1]
-        labels = frame.pop(find_header(frame, self.target.name, "target column"))
+        labels = frame[find_header(frame, self.target.name, "target column")]
         known = ~_unlabelled(labels)
         return Labelled(self.schema.encode(frame[known]).bare(), self.target.encode(labels[known]))
 

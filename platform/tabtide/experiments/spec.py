@@ -70,6 +70,13 @@ class Spec(Strict):
     provenance: dict[str, Any] = {}
     """Package versions and data hashes. A run writes them, and ignores what it is given."""
 
+    @field_validator("models", mode="before")
+    @classmethod
+    def _on_a_disk(cls, models: Any) -> Any:
+        if "://" in str(models):
+            raise TabtideError("`models` is a folder on a disk. Only the output can be a URI.")
+        return models
+
     @field_validator("tasks", mode="before")
     @classmethod
     def _own_tables(cls, tasks: Any) -> Any:

@@ -1,0 +1,133 @@
+"""Adapts to the 1.75 million rows of BRFSS. See docs/cluster.md.
+
+python benchmarks/scale.py memory --data DIR    # `tabtide predict`, on a tenth and on all
+python benchmarks/scale.py time --data DIR      # seconds for each tenth of the stream
+python benchmarks/scale.py cores --data DIR     # independent streams, on one core and on two
+"""
+
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+import psutil
+import typer
+
+import tabtide
+from tabtide.cli.console import say, show
+from tabtide.cluster import adapting
+from tabtide.cluster.connection import connect
+from tabtide.cluster.resources import Needs
+from tabtide.cluster.shards import stream
+from tabtide.data.tasks import Task
+from tabtide.experiments.evaluator import Evaluator, encode_split
+from tabtide.experiments.executor import limited_threads
+from tabtide.experiments.feed import Feed
+from tabtide.experiments.plan import plan
+from tabtide.experiments.spec import Spec
+
+TARGET = "DIABETES"
+SHARD_ROWS = 50_000
+Data = Annotated[Path, typer.Option(envvar="TABTIDE_DATA", help="Holds brfss_by_year.")]
+app = typer.Typer(add_completion=False)
+
+
+@app.command()
+def memory(data: Data, method: str = "auto") -> None:
+    """Peak memory of the whole command, Ray's processes included."""
+    frame, model = survey(data)
+    rows = []
+    for part in (frame[: len(frame) // 10], frame):
+        with shards(part) as folder:
+            model.save(saved := folder.with_name("model"))
+            out = ["--out", str(folder.with_name("out.parquet")), "--method", method]
+            command = [sys.executable, "-m", "tabtide", "predict", str(saved), str(folder), *out]
+            rows.append((len(part), *peaks(command)))
+    ratios = [f"{whole / tenth:.2f}x" for tenth, whole in zip(*rows, strict=True)]
+    header = ["rows", "MB, all processes", "MB, the one that adapts"]
+    show(f"Peak memory with {method}", header, [*rows, ratios])
+
+
+@app.command("time")
+def linearity(data: Data, method: str = "auto") -> None:
+    """Wall time along one stream, from its first piece on."""
+    frame, model = survey(data)
+    adapter, rows, clock = tabtide.adapt(model, method), [], []
+    with shards(frame) as folder, limited_threads(1):
+        for piece in stream(folder):
+            adapter.step(piece, 512)
+            rows.append(adapter.rows_seen)
+            clock.append(time.perf_counter())
+    tenths = np.diff(np.interp(np.linspace(rows[0], rows[-1], 11), rows, clock))
+    say(f"Seconds for each tenth with {method}: {' '.join(f'{s:.2f}' for s in tenths)}")
+    say(f"All: {tenths.sum():.1f} s, {tenths.sum() / tenths[0]:.1f}x the first tenth")
+
+
+@app.command()
+def cores(data: Data, method: str = "auto", streams: int = 4) -> None:
+    """Wall time of the actors' work, with their start, their checkpoints and the scoring."""
+    frame, model = survey(data)
+    task = Task("brfss", TARGET, {"ood_test": frame})
+    spec = Spec.parse({"tasks": "randhie", "methods": method, "seeds": list(range(streams))})
+    runs, encoded, seconds = plan(spec, task), encode_split(task, "ood_test", model), []
+    everywhere = psutil.Process().cpu_affinity()
+    for count in (1, 2):
+        psutil.Process().cpu_affinity(everywhere[:count])  # Ray's processes inherit it
+        with connect(num_cpus=count), TemporaryDirectory() as out:
+            evaluators = (Evaluator(run, task, model, encoded) for run in runs)
+            feeds = (
+                Feed(each.run, model, each, Path(out, each.run.key), spec.shard_size, lambda: None)
+                for each in evaluators
+            )
+            start = time.perf_counter()
+            adapting.adapt(feeds, Needs())
+            seconds.append(time.perf_counter() - start)
+    one, two = seconds
+    say(f"{streams} streams of {len(frame):,} rows with {method}:")
+    say(f"one core {one:.1f} s, two cores {two:.1f} s, {one / two:.2f}x")
+
+
+def survey(data: Path) -> tuple[pd.DataFrame, tabtide.Model]:
+    """The four years in order, and an MLP trained on a sample of the first."""
+    years = [pd.read_csv(path) for path in sorted(data.glob("brfss_by_year/*.zip"))]
+    frame = pd.concat(years, ignore_index=True).drop(columns="YEAR")
+    frame = frame[frame[TARGET].between(1, 4)].assign(**{TARGET: lambda rows: rows[TARGET] == 1})
+    source = frame[: len(years[0])].sample(30_000, random_state=0)
+    with limited_threads(1):
+        return frame, tabtide.train(source, TARGET, "mlp")
+
+
+@contextmanager
+def shards(frame: pd.DataFrame) -> Iterator[Path]:
+    """A folder of the rows, without their labels."""
+    with TemporaryDirectory() as scratch:
+        (folder := Path(scratch, "rows")).mkdir()
+        for start in range(0, len(frame), SHARD_ROWS):
+            part = frame[start : start + SHARD_ROWS].drop(columns=TARGET)
+            part.to_parquet(folder / f"{start}.parquet", index=False)
+        yield folder
+
+
+def peaks(command: list[str]) -> tuple[int, int]:
+    """The most resident megabytes of a command's processes together, and of its first."""
+    most = first = 0
+    with subprocess.Popen(command) as started:
+        process = psutil.Process(started.pid)
+        while started.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                sizes = [p.memory_info().rss for p in (process, *process.children(recursive=True))]
+                most, first = max(most, sum(sizes)), max(first, sizes[0])
+            time.sleep(0.2)
+    if started.returncode:
+        raise typer.Exit(started.returncode)
+    return most >> 20, first >> 20
+
+
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,47 @@
+"""The command, installed from its wheel, with the Ray that it starts, killed and started again."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from grids import alive, assert_same_predictions, family, hosts, kill, until
+from tabtide import storage
+
+pytestmark = pytest.mark.ray
+
+
+def test_a_killed_run_leaves_nothing_behind_and_resumes(job, local, site, tmp_path):
+    out, home = tmp_path / "out", tmp_path / "home"
+    home.mkdir()
+    storage.write_yaml(tmp_path / "job.yaml", job | {"models": str(local / "models")})
+    command = [sys.executable, "-m", "tabtide", "run", tmp_path / "job.yaml", "--out", out]
+    settings = os.environ | {"HOME": str(home), "PYTHONPATH": str(site)}
+
+    with subprocess.Popen(command, env=settings) as driver:
+        try:
+            until(lambda: driver.poll() is not None or any(out.glob("runs/*/journal/2.*")))
+            processes = family(driver.pid)
+            processes[0].suspend()
+            addresses = hosts(processes)
+            [gcs] = [each for each in processes if each.name() == "gcs_server"]
+            assert gcs.environ()["RAY_AUTH_MODE"] == "token"
+        finally:
+            driver.kill()
+    try:
+        until(lambda: not alive(processes))
+    finally:
+        kill(processes)
+    assert {host.is_loopback for host in addresses} == {True}
+    assert not list(out.glob("runs/*/result.json"))
+
+    # A shard that was done again would be written again.
+    [first] = out.glob("runs/*/journal/0.safetensors")
+    written = first.stat().st_ino
+    with subprocess.Popen(command, env=settings) as driver:
+        until(lambda: driver.poll() is not None or any(out.glob("runs/*/journal/3?.*")))
+        assert not first.exists() or first.stat().st_ino == written
+    assert driver.returncode == 0
+    assert_same_predictions(out, local)
+    assert not list(home.iterdir())
