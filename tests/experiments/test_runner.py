@@ -4,7 +4,6 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import metrics as reference
@@ -18,6 +17,7 @@ from tabtide.experiments.feed import Feed
 from tabtide.experiments.plan import plan
 from tabtide.experiments.runner import run_spec
 from tabtide.experiments.spec import Spec, read_spec
+from tabtide.storage import write_yaml
 
 
 @pytest.fixture(scope="module")
@@ -142,7 +142,7 @@ def test_a_folder_has_one_writer_and_keeps_a_users_files(job, tmp_path):
 
 
 def test_local_never_imports_ray(job, tmp_path):
-    (tmp_path / "job.yaml").write_text(yaml.safe_dump(job | {"models": str(job["models"])}))
+    write_yaml(tmp_path / "job.yaml", job | {"models": str(job["models"])})
     command = ["-X", "importtime", "-m", "tabtide", "run", "job.yaml", "--out", "out", "--local"]
     done = subprocess.run([sys.executable, *command], cwd=tmp_path, capture_output=True, text=True)
     assert (tmp_path / "out/report.html").exists(), done.stderr[-2000:]
