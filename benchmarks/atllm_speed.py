@@ -13,8 +13,8 @@ import time
 import numpy as np
 import pandas as pd
 import torch
-from plain_llm import PlainLoop, generate
 
+from plain_llm import PlainLoop, generate
 from tabtide.data.decrement import Removal
 from tabtide.data.tasks import load_task
 from tabtide.experiments.plan import task_source

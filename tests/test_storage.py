@@ -3,9 +3,9 @@ import json
 import numpy as np
 import pytest
 import torch
-from tables import make_table
 
 import tabtide
+from tables import make_table
 from tabtide import storage, trees
 
 

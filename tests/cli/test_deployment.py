@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from tables import make_table
 
 import tabtide
+from tables import make_table
 
 SMALL = ["--backbone", "mlp", "--set", "width=16", "--set", "epochs=3"]
 

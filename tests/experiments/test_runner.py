@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import metrics as reference
-from tables import make_table
 
+from tables import make_table
 from tabtide import TabtideError
 from tabtide.data.tasks import load_task
 from tabtide.experiments import folder

@@ -3,10 +3,10 @@ import itertools
 import numpy as np
 import pytest
 import torch
-import transcription
-from tables import make_table
 
 import tabtide
+import transcription
+from tables import make_table
 from tabtide.methods.geometry import Geometry, propagate
 
 READINGS = {

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from tables import make_table
 
 import tabtide
+from tables import make_table
 from tabtide import trees
 from tabtide.data.source import Source
 from tabtide.models.mlp import MLP

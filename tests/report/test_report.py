@@ -7,8 +7,8 @@ import subprocess
 
 import pandas as pd
 import pytest
-from tables import make_table
 
+from tables import make_table
 from tabtide import TabtideError
 from tabtide.experiments.runner import run_spec
 from tabtide.experiments.spec import Spec
