@@ -28,7 +28,7 @@ class Chunks(Stateful):
             ones = np.ones(CHUNK, x.dtype)
             gaps[0] = self.partial + ones[:first] @ x[:first]
             gaps[1:] = ones @ x[first:last].reshape(count - 1, CHUNK, x.shape[1])
-            self.present[:] = True if absent is None else ~absent.any(axis=0)[self._owners]
+            self.present[:] = absent is None or ~np.take(absent.any(axis=0), self._owners)
             self.rows = np.minimum(self.rows + count * CHUNK * self.present, HORIZON)
             gaps -= CHUNK * self.mean
             move = gaps.sum(axis=0) * self.present / np.maximum(self.rows, count * CHUNK)

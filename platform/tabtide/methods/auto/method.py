@@ -57,7 +57,6 @@ class Auto(Method):
         off = {"calibration": not self.calibrate, "fill": not self.fill}
         self.scores = Scores(model, {k: part for k, part in summary.items() if not off.get(k)})
         if not model.classes:
-            self.state = ()
             return
         self.prior, self.objective, classes = model.prior, context.objective, len(model.classes)
         self.sketched = not summary and model.backbone.reads_frame
@@ -104,6 +103,9 @@ class Auto(Method):
             "class_mix": dict(zip(map(str, self.model.classes), mix, strict=True)),
             "moved": self.columns.moved(self.prior) if self.columns else [],
         }
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() if self.model.classes else {}
 
     def _repair(self, columns: Columns) -> None:
         if self.mask and knows_masks(self.model):
