@@ -99,9 +99,11 @@ def test_no_answer_is_the_beginning_of_another(base):
 
 
 def test_classes_that_read_alike_are_refused(base):
-    source = source_of(pd.DataFrame({"x": [1, 2], "y": ["a b", "a\nb"]}))
-    with pytest.raises(TabtideError, match="both read as 'a b'"):
-        prompter_of(source, base)
+    wording = Wording.fit(source_of(pd.DataFrame({"x": [1, 2], "y": ["x²", "x2"]})), graded=False)
+    tokenizer = base.tokenizer()
+    tokenizer.backend_tokenizer.normalizer = pytest.importorskip("tokenizers").normalizers.NFKC()
+    with pytest.raises(TabtideError, match="both read as 'x2'"):
+        Prompter(wording, tokenizer, base.max_tokens)
 
 
 def test_a_pass_takes_each_row_once_in_batches_that_span_the_labels():

@@ -20,6 +20,8 @@ OPTIMISER_BYTES = 16
 class Engine:
     """A network and its optimiser, in plain torch."""
 
+    optimizer: Any
+
     def __init__(self, base: Base, recipe: FineTuning, team: Team) -> None:
         self.recipe, self.team, self.dtype = recipe, team, recipe.dtype(team.device)
         self.network = self._build(base)
@@ -29,7 +31,7 @@ class Engine:
         base.check_fits(self.dtype.itemsize if lora else OPTIMISER_BYTES, self.team.device)
         # Small steps vanish in bf16, so whatever is learnt is held in fp32.
         pretrained = base.network(self.dtype if lora else torch.float32)
-        network = self.recipe.trainable(pretrained, self.team.device).to(self.team.device)
+        network = self.recipe.for_training(pretrained, self.team.device).to(self.team.device)
         self.parameters = learnt(network)
         self.optimizer = torch.optim.AdamW(self.parameters.values(), betas=BETAS, fused=True)
         return network

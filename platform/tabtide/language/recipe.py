@@ -71,7 +71,7 @@ class FineTuning:
             return network
         return require("peft", "language").get_peft_model(network, self.lora())
 
-    def trainable(self, network: Any, device: str) -> Any:
+    def for_training(self, network: Any, device: str) -> Any:
         """The pretrained network, made ready for training."""
         if _is_gpu(device) if self.recompute is None else self.recompute:
             network.activation_checkpointing_enable()

@@ -33,7 +33,7 @@ class ZeroEngine(Engine):
         on_device = not self.recipe.lora_rank and not self.recipe.offload
         shard = OPTIMISER_BYTES / self.team.size if on_device else 0
         base.check_fits(max(self.dtype.itemsize, shard), self.team.device)
-        network = self.recipe.trainable(base.network(self.dtype), self.team.device)
+        network = self.recipe.for_training(base.network(self.dtype), self.team.device)
         self.parameters = learnt(network)
         # An optimiser that is named in the configuration would be compiled too.
         adam = torch.optim.AdamW(self.parameters.values(), betas=BETAS)
