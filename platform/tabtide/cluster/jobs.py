@@ -159,6 +159,8 @@ def reach(address: str) -> Iterator[Jobs]:
 def _client(url: str) -> Jobs:
     try:
         return Jobs(url)
+    except AuthenticationError:
+        raise
     except (OSError, RuntimeError, KeyError):
         raise TabtideError(
             f"What answers at {url} is not Ray's Jobs API. That is on the dashboard's port, "
