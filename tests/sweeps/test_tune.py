@@ -55,7 +55,7 @@ def test_a_run_that_keeps_killing_its_actor_fails_alone():
     def record(pack, outcomes):
         recorded.update(zip(pack.runs, outcomes, strict=True))
 
-    dealer = Dealer(iter([[Pack(0, 10, ["good", "deadly", "fine"])]]), record)
+    dealer = Dealer(iter([[Pack(0, 10, ["good", "deadly", "fine"])]]), record, lambda pack: pack)
     while (config := dealer.suggest("trial")) != Dealer.FINISHED:
         if "deadly" in config["pack"].runs:
             dealer.on_trial_complete("trial", error=True)
@@ -66,7 +66,7 @@ def test_a_run_that_keeps_killing_its_actor_fails_alone():
 
 
 def test_a_cluster_on_which_no_actor_lives_ends_the_sweep():
-    dealer = Dealer(iter([[Pack(0, 10, list(range(50)))]]), lambda pack, outcomes: None)
+    dealer = Dealer(iter([[Pack(0, 10, list(range(50)))]]), lambda pack, outcomes: None, id)
     with pytest.raises(TabtideError, match="keep dying"):
         for _ in range(20):
             dealer.suggest("trial")

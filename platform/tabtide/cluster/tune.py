@@ -1,23 +1,21 @@
 """A sweep on Ray Tune. Each of Tune's trials is a pack of the sweep's, played by a reused actor."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import ray
 from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from tabtide.cluster.environment import environment
+from tabtide.cluster.player import PackTrainable
 from tabtide.cluster.resources import Needs, capacity
 from tabtide.errors import TabtideError
-from tabtide.models.team import default_device
-from tabtide.sweeps.play import play
 from tabtide.sweeps.stage import Pack, Record, Rounds, Stage, deal
-
-if TYPE_CHECKING:
-    from tabtide.sweeps.tuner import Tuner
+from tabtide.sweeps.tuner import Tuner
 
 RETRIES = 2
 """Times that a pack starts again on another actor, after its own has died."""
@@ -32,27 +30,12 @@ _SETTINGS = {
 }
 
 
-class PackTrainable(tune.Trainable):
-    """Fetches the stages from the object store once, and then plays one pack after another."""
-
-    def setup(self, config: dict[str, Any], **shared: Any) -> None:
-        self.stages, self.needs = shared["stages"], shared["needs"]
-
-    def step(self) -> dict[str, Any]:
-        device = default_device() if self.needs.gpus else "cpu"
-        outcomes = play(self.stages, self.config["pack"], self.needs.threads, device)
-        return {"outcomes": outcomes, "done": True}
-
-    def reset_config(self, new_config: dict[str, Any]) -> bool:
-        return True
-
-
 class Dealer(Searcher):
     """Suggests the packs of one round, and those of the next when all have come back."""
 
-    def __init__(self, rounds: Rounds, record: Record) -> None:
+    def __init__(self, rounds: Rounds, record: Record, put: Callable[[Pack], Any]) -> None:
         super().__init__()
-        self.rounds, self.record = rounds, record
+        self.rounds, self.record, self.put = rounds, record, put
         self.waiting: deque[Pack] = deque()
         self.playing: dict[str, Pack] = {}
         self.losses = 0
@@ -65,7 +48,7 @@ class Dealer(Searcher):
         if not self.waiting:
             return None if self.playing else Searcher.FINISHED
         self.playing[trial_id] = self.waiting.popleft()
-        return {"pack": self.playing[trial_id]}
+        return {"pack": self.put(self.playing[trial_id])}
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
@@ -97,9 +80,7 @@ class KeepActors(FIFOScheduler):
         self.count = 0
 
 
-def perform_on_tune(
-    tuner: "Tuner", stages: Sequence[Stage], rounds: Rounds, record: Record
-) -> None:
+def perform_on_tune(tuner: Tuner, stages: Sequence[Stage], rounds: Rounds, record: Record) -> None:
     """Play the rounds on as many actors as the cluster has room for. Ray must be connected."""
     needs = Needs(tuner.threads, tuner.gpus)
     room = capacity(needs)
@@ -108,7 +89,7 @@ def perform_on_tune(
         tune.run(
             tune.with_parameters(PackTrainable, stages=stages, needs=needs),
             name="sweep",
-            search_alg=Dealer((deal(stages, packs, actors) for packs in rounds), record),
+            search_alg=Dealer((deal(stages, packs, actors) for packs in rounds), record, ray.put),
             scheduler=KeepActors(actors),
             num_samples=-1,
             max_concurrent_trials=actors,

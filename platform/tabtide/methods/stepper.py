@@ -42,7 +42,7 @@ class Stepper:
         moving = [
             (w, w.grad, *self._of(i)) for i, w in enumerate(self.weights) if w.grad is not None
         ]
-        weights, grads, *state = map(list, zip(*moving, strict=True))
+        weights, grads, *state = (list[Any](column) for column in zip(*moving, strict=True))
         if self.kind == "sgd":
             sgd(weights, grads, state[0], momentum=self.momentum, **self.options)
         else:
