@@ -99,10 +99,10 @@ def test_no_answer_is_the_beginning_of_another(base):
 
 
 def test_classes_that_read_alike_are_refused(base):
-    wording = Wording.fit(source_of(pd.DataFrame({"x": [1, 2], "y": ["x²", "x2"]})), graded=False)
+    wording = Wording(instruction="", order=[0], cue="", answers=[" x²", " x2"])
     tokenizer = base.tokenizer()
     tokenizer.backend_tokenizer.normalizer = pytest.importorskip("tokenizers").normalizers.NFKC()
-    with pytest.raises(TabtideError, match="both read as 'x2'"):
+    with pytest.raises(TabtideError, match="Two classes both read as"):
         Prompter(wording, tokenizer, base.max_tokens)
 
 
