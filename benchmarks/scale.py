@@ -70,7 +70,7 @@ def linearity(data: Data, method: str = "auto") -> None:
 
 
 @app.command()
-def cores(data: Data, method: str = "auto", streams: int = 4) -> None:
+def cores(data: Data, method: str = "auto", streams: int = 8) -> None:
     """Wall time of the actors' work, with their start, their checkpoints and the scoring."""
     frame, model = survey(data)
     task = Task("brfss", TARGET, {"ood_test": frame})

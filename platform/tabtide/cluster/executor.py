@@ -28,7 +28,7 @@ class RayExecutor:
         capacity(needs, workers)  # refuses the impossible before any work starts
 
     def train(self, fittings: Iterable[tuple[str, Fitting]]) -> Iterator[tuple[str, Model]]:
-        crews: Any = ray.remote(num_cpus=0, max_concurrency=10**6, **beside_driver())(Crew)
+        crews: Any = ray.remote(Crew).options(num_cpus=0, max_concurrency=10**6, **beside_driver())
         crew = crews.remote(self.workers, self.needs)
         orders = ((_order(crew, key, fitting), key) for key, fitting in fittings)
         placed = dict(islice(orders, vacancies(self.needs, self.workers)))

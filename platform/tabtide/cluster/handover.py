@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
+from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import ray
@@ -22,7 +23,8 @@ def offer(location: str) -> None:
     from tabtide.experiments.folder import MARK, kept_files
     from tabtide.experiments.mirror import Mirror
 
-    logs = Path(ray.init("auto")["session_dir"], "logs")
+    session: Any = ray.init("auto")
+    logs = Path(session["session_dir"], "logs")
     ray.shutdown()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     with TemporaryDirectory() as scratch, NamedTemporaryFile(suffix=".zip", dir=logs) as offered:
