@@ -27,7 +27,8 @@ class Stepper:
         self, kind: Optimiser, weights: list[Tensor], lr: float = 1e-3, momentum: float = 0
     ) -> None:
         self.kind, self.weights, self.momentum = kind, weights, momentum
-        self.options = _DEFAULTS[kind] | {"lr": lr, "fused": True, "maximize": False}
+        self.options: dict[str, Any] = {"lr": lr, "fused": True, "maximize": False}
+        self.options |= _DEFAULTS[kind]
         self.state: dict[int, list[Tensor]] = {}
         """By a weight's place: SGD's velocity, or Adam's two moments and its count of steps."""
 
