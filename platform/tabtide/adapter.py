@@ -13,7 +13,7 @@ from tabtide import storage, trees
 from tabtide.data.rows import Rows
 from tabtide.errors import TabtideError, UnsupportedError, unknown
 from tabtide.impute import IMPUTERS
-from tabtide.methods import METHODS
+from tabtide.methods import DEFAULT_METHOD, METHODS
 from tabtide.methods.method import Context, Objective
 from tabtide.models.model import Model
 from tabtide.models.output import Output
@@ -29,7 +29,7 @@ class Adapter:
     def __init__(
         self,
         model: Model,
-        method: Choice,
+        method: Choice = DEFAULT_METHOD,
         objective: Objective = "macro_f1",
         imputer: Choice = "native",
         seed: int = 0,

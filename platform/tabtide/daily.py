@@ -15,7 +15,6 @@ from tabtide import storage
 from tabtide.adapter import Adapter
 from tabtide.data.rows import Rows
 from tabtide.errors import TabtideError
-from tabtide.methods import DEFAULT_METHOD
 from tabtide.models.model import Model
 from tabtide.models.team import default_device
 
@@ -37,7 +36,7 @@ class Daily:
     def resume(cls, folder: Path | None, model: Model, asked: dict[str, Any]) -> Self:
         """Go on from a folder's state, or start with the adapter's arguments in `asked`."""
         if folder is None or not (folder / storage.MANIFEST).exists():
-            return cls(Adapter(model, **({"method": DEFAULT_METHOD} | asked)))
+            return cls(Adapter(model, **asked))
         kind, contents = storage.opening(folder)
         if kind != "adapter":
             raise TabtideError(f"{folder} holds a model. The state needs a folder of its own.")

@@ -62,7 +62,8 @@ class Run:
 def check_size(spec: Spec) -> None:
     """Refuse a grid that is too large to be meant."""
     removals = sum(max(len(entry.share), 1) * entry.draws for entry in _decrements(spec))
-    count = len(spec.tasks) * removals * math.prod(map(len, _axes(spec)))
+    axes = ("tasks", "backbones", "seeds", "streams", "imputers", "methods")
+    count = removals * math.prod(len(getattr(spec, axis)) for axis in axes)
     if count > MAX_RUNS:
         raise TabtideError(f"The spec has {count:,} runs; the limit is {MAX_RUNS:,}.")
 
@@ -74,8 +75,9 @@ def plan(spec: Spec, task: Task) -> list[Run]:
     runs = {}
     source = cache(lambda: task_source(task))
     removals = [pair for entry in _decrements(spec) for pair in entry.removals(source)]
-    *outer, imputers, methods = _axes(spec)
-    grid = itertools.product(*outer, removals, imputers, methods)
+    grid = itertools.product(
+        spec.backbones, spec.seeds, spec.streams, removals, spec.imputers, spec.methods
+    )
     for backbone, seed, stream, (decrement, removal), imputer, method in grid:
         entries = {"backbone": backbone, "method": method, "imputer": imputer}
         run = Run(
@@ -104,10 +106,6 @@ def task_source(task: Task) -> Source:
 
 def _decrements(spec: Spec) -> list[Decrement]:
     return [d if isinstance(d, Decrement) else Decrement(share=[d]) for d in spec.decrements]
-
-
-def _axes(spec: Spec) -> list[list[Any]]:
-    return [spec.backbones, spec.seeds, spec.streams, spec.imputers, spec.methods]
 
 
 def _without(entry: dict[str, Any], keys: Any) -> dict[str, Any]:

@@ -26,12 +26,11 @@ def measure_shift(model: Model, source: Labelled, target: Labelled) -> dict[str,
         feature = schema.features[start]
         cells = (part.rows.cells[:, start] / feature.scale for part in (before, after))
         columns[name] = _distance(*cells, levels=feature.levels)
-    mix = np.bincount(target.labels, minlength=classes) / len(target.labels) if classes else []
     return {
         "label": _distance(before.labels, after.labels, levels=classes),
         "covariate": float(np.mean(list(columns.values()))),
         "columns": columns,
-        "target_mix": list(mix[:classes]),
+        "target_mix": [np.mean(target.labels == label) for label in range(classes)],
         "left_out": schema.left_out,
     }
 

@@ -13,8 +13,8 @@ from tabtide.data.source import Labelled
 from tabtide.data.tasks import Task
 from tabtide.errors import TabtideError
 from tabtide.experiments.evaluator import Evaluator, encode_split
-from tabtide.experiments.plan import MAX_RUNS, Run, check_size, plan
-from tabtide.experiments.store import ModelStore, by_model, task_source
+from tabtide.experiments.plan import MAX_RUNS, Run, check_size, plan, task_source
+from tabtide.experiments.store import ModelStore, by_model
 from tabtide.impute import IMPUTERS
 from tabtide.models.model import Model
 from tabtide.sweeps.stage import Stage

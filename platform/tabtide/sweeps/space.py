@@ -8,7 +8,7 @@ import optuna
 from pydantic import Field, FiniteFloat, model_validator
 
 from tabtide.errors import TabtideError
-from tabtide.experiments.spec import Strict
+from tabtide.registry import Strict
 
 Settings = dict[str, Any]
 DIGITS = 3
