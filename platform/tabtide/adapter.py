@@ -17,7 +17,7 @@ from tabtide.methods import DEFAULT_METHOD, METHODS
 from tabtide.methods.method import Context, Objective
 from tabtide.models.model import Model
 from tabtide.models.output import Output
-from tabtide.registry import Choice
+from tabtide.registry import Choice, Count, Seed, checked
 
 MAX_BATCH = 8192
 """A larger batch is taken in equal parts, since some methods compare every pair of rows."""
@@ -36,6 +36,12 @@ class Adapter:
         rename: Mapping[str, str] | None = None,
         absent: Collection[str] = (),
     ) -> None:
+        if not isinstance(model, Model):
+            raise TabtideError(
+                f"Expected a model, and got a {type(model).__name__}. `tabtide.wrap` makes one of "
+                "an estimator, `tabtide.load` opens a saved one, and an adapter has its `model`."
+            )
+        seed = checked("seed", seed, Seed)
         if objective not in get_args(Objective):
             raise unknown("objective", objective, get_args(Objective))
         self.model, self.objective, self.seed = model, objective, seed
@@ -62,8 +68,8 @@ class Adapter:
 
         With `batch_size`, the table is taken as a stream of batches of that many rows.
         """
-        if batch_size is not None and batch_size < 1:
-            raise TabtideError(f"batch_size must be at least 1, not {batch_size}.")
+        if batch_size is not None:
+            batch_size = checked("batch_size", batch_size, Count)
         frame = self.intake.table(self.model.schema.table(batch))
         rows = self.model.encode(frame)
         attrs = self.intake.review(frame, rows)

@@ -18,13 +18,13 @@ from tabtide.data.target import Problem
 from tabtide.errors import TabtideError
 from tabtide.fitting import Fitting, usual_summaries
 from tabtide.hindsight import evaluate as evaluate
-from tabtide.methods import DEFAULT_METHOD
+from tabtide.methods import DEFAULT_METHOD, METHODS
 from tabtide.methods.method import Objective
 from tabtide.models import BACKBONES, DEFAULT_BACKBONE
 from tabtide.models.model import Model
 from tabtide.models.neural import Neural
 from tabtide.models.team import Team, default_device
-from tabtide.registry import Choice
+from tabtide.registry import Choice, Seed, checked, names
 from tabtide.wrapping import wrap as wrap
 
 
@@ -61,16 +61,17 @@ def train(
         workers: Train under Ray Train with this many workers, and not in this process.
         **settings: The backbone's settings.
     """
+    seed = checked("seed", seed, Seed)
     resolved = BACKBONES.describe(BACKBONES.create(backbone, **settings))
-    summaries = usual_summaries(_names(prepare))
-    kinds: dict[str, Kind] = dict.fromkeys(_names(categorical), "category")
+    summaries = usual_summaries(names(prepare))
+    kinds: dict[str, Kind] = dict.fromkeys(names(categorical), "category")
     with _opened(frame, target, resolved, validation, seed, workers) as (table, windows):
         source = Source.fit(
             *split_validation(with_labels(table, target), target, validation, seed),
             target,
             task=task,
-            drop=_names(drop),
-            keep=_names(keep),
+            drop=names(drop),
+            keep=names(keep),
             types=kinds | dict(types or {}),
         )
         fitting = Fitting(replace(source, windows=windows), resolved, seed, summaries)
@@ -83,7 +84,7 @@ def train(
 
 def adapt(
     model: Model,
-    method: str = DEFAULT_METHOD,
+    method: Choice = DEFAULT_METHOD,
     objective: Objective = "macro_f1",
     *,
     imputer: Choice = "native",
@@ -104,7 +105,8 @@ def adapt(
         seed: Fixes whatever the method or the imputer draws at random.
         **settings: The method's settings.
     """
-    return Adapter(model, {"name": method, **settings}, objective, imputer, seed, rename, absent)
+    resolved = METHODS.describe(METHODS.create(method, **settings))
+    return Adapter(model, resolved, objective, imputer, seed, rename, absent)
 
 
 def load(path: str | PathLike[str], estimator: Any = None) -> Any:
@@ -129,7 +131,3 @@ def _opened(
     if isinstance(validation, str):
         raise TabtideError("With a folder of shards, give the validation rows as a table.")
     return shuffled(folder, target, seed, network.epochs, workers or 1)
-
-
-def _names(names: Collection[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)

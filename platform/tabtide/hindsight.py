@@ -13,6 +13,7 @@ from tabtide.experiments import metrics
 from tabtide.methods import METHODS
 from tabtide.models.model import Model
 from tabtide.models.output import Output
+from tabtide.registry import Count, checked, names
 
 
 def evaluate(
@@ -32,8 +33,8 @@ def evaluate(
         batch_size: Rows that a method meets at a time.
         **options: `objective`, `imputer`, `rename`, `absent` or `seed`, as `adapt` takes them.
     """
-    adapters = {}
-    for name in dict.fromkeys(["source", *(METHODS if methods is None else methods)]):
+    batch_size, adapters = checked("batch_size", batch_size, Count), {}
+    for name in dict.fromkeys(["source", *(METHODS if methods is None else names(methods))]):
         try:
             adapters[name] = Adapter(model, name, **options)
         except UnsupportedError:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import pkgutil
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache, cached_property
 from importlib.metadata import entry_points
 from typing import Annotated, Any, Generic, Self, TypeVar
@@ -21,6 +21,7 @@ from tabtide.errors import TabtideError, unknown
 T = TypeVar("T")
 
 Count = Annotated[int, Field(ge=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -62,10 +63,7 @@ class Registry(Generic[T]):
         for key in settings:
             if key not in fields:
                 raise unknown(f"setting of {name}:", key, fields)
-        try:
-            return _validator(cls).validate_python(settings)
-        except ValidationError as error:
-            raise TabtideError(f"{name}: {explain(error)}") from None
+        return checked(name, settings, cls)
 
     def name(self, component: T) -> str:
         """The name under which a component's class is listed."""
@@ -95,6 +93,19 @@ class Strict(BaseModel):
             return cls.model_validate(given)
         except ValidationError as error:
             raise TabtideError(f"In {where}: {explain(error)}") from None
+
+
+def names(given: Iterable[str]) -> list[str]:
+    """Several names, or one that stands alone."""
+    return [given] if isinstance(given, str) else list(given)
+
+
+def checked(name: str, value: Any, kind: Any) -> Any:
+    """A value as the type `kind`, or an error that names it."""
+    try:
+        return _validator(kind).validate_python(value)
+    except ValidationError as error:
+        raise TabtideError(f"{name}: {explain(error)}") from None
 
 
 def explain(error: ValidationError) -> str:

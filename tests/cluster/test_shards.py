@@ -123,6 +123,12 @@ def test_training_streams_a_folder_alike_here_and_under_ray_train(cli, source, m
     assert streamed > max(whole - 0.02, 0.7)
 
 
+def test_the_default_backbone_grows_its_forests_on_several_windows(source):
+    model = tabtide.train(source[1], "y", masking=False, rounds=2, **SMALL)
+    [forest] = model.backbone.forests.forests
+    assert forest.dump_model()["tree_info"][0]["tree_structure"]["internal_count"] > 5000
+
+
 def test_a_validation_column_is_refused_for_a_stream(source):
     with pytest.raises(tabtide.TabtideError, match="validation rows as a table"):
         tabtide.train(source[1], "y", "mlp", validation="colour")

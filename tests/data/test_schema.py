@@ -145,6 +145,26 @@ def test_a_recoded_column_is_reported_once(caplog):
     assert caplog.text.count("No cell of column 'x'") == 1
 
 
+@pytest.mark.parametrize("cells", [AGES, DAYS])
+def test_an_emptied_column_is_reported_once(cells, caplog):
+    schema = fit(cells)
+    first_feature(schema, [None, *cells])
+    assert not caplog.messages
+    for _ in range(2):
+        first_feature(schema, [None] * 20)
+    assert caplog.text.count("No cell of column 'x'") == 1
+
+
+@pytest.mark.parametrize("rows", [1, 50])
+def test_a_list_among_categories_is_refused_by_row(rows):
+    with pytest.raises(TabtideError, match=rf"column 'x', row {rows}: \['a'\] is not a single"):
+        first_feature(fit(["a", "b"] * 10), ["a"] * rows + [["a"]])
+
+
+def test_binary_keys_are_ids():
+    assert fit([rng.bytes(16) for _ in range(ROWS)]).left_out == {"x": "id-like"}
+
+
 @pytest.mark.parametrize(
     "text",
     ["-1234.5", "-1,234.5", "-1.234,5", "-1 234,5", "(1,234.50)", "−1234.5", "1234.5-", "-$1234.5"],

@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow as pa
 
 from tabtide.data.columns import Category, Codes, Column, Number
 from tabtide.data.headers import match_headers
+from tabtide.data.kinds import refuse_nested
 from tabtide.data.notation import bounded
 from tabtide.data.origin import name_of
 from tabtide.errors import TabtideError, listing
@@ -71,7 +73,7 @@ class Encoder:
         if len(plan.flags):
             features[plan.flags] = np.isnan(features[plan.flags - 1])
         if rows > _FEW_ROWS:
-            self._report_strangers(plan.slots.get("category", []), features)
+            self._report_blanks(plan, features)
         shape = (rows, len(self._columns))
         absent = None if plan.absent is None else np.broadcast_to(plan.absent, shape)
         return np.ascontiguousarray(features.T), absent
@@ -83,18 +85,16 @@ class Encoder:
             plan = self._last = self._plan(headers)
         return plan
 
-    def _report_strangers(self, slots: list[Slot], features: np.ndarray) -> None:
-        """Warn, once, of a column with no known category: it is more likely recoded than moved."""
-        for position in np.flatnonzero(np.isnan(features[[slot.start for slot in slots], 0])):
-            column, _, start = slots[position]
-            if not isinstance(column, Category) or column.name in self._reported:
+    def _report_blanks(self, plan: Plan, features: np.ndarray) -> None:
+        """Warn, once, of a column of which no cell can be used: it was emptied or recoded."""
+        if not (unknown := np.isnan(features[:, 0])).any():
+            return
+        for column, _, start in chain(*plan.slots.values()):
+            if not unknown[start] or column.name in self._reported:
                 continue
-            if len(column.levels) > 1 and np.isnan(features[start]).all():
+            if (wanted := _wanted(column)) and np.isnan(features[start]).all():
                 self._reported.add(column.name)
-                log.warning(
-                    "No cell of column %r is a category that the model knows (%s).",
-                    *(column.name, listing(column.levels, most=5)),
-                )
+                log.warning("No cell of column %r holds %s.", column.name, wanted)
 
     def _plan(self, headers: list[Any]) -> Plan:
         unnamed = headers == list(range(len(self._order)))
@@ -121,6 +121,16 @@ class Encoder:
         return Plan(headers, found, slots, np.array(flags), absent if absent.any() else None)
 
 
+def _wanted(column: Column) -> str | None:
+    """What some cell of a batch should hold, unless the source's may well have lacked it too."""
+    if isinstance(column, Category):
+        known = f"a category that the model knows ({listing(column.levels, most=5)})"
+        return known if len(column.levels) > 1 else None
+    if isinstance(column, Number) and column.has_empties:
+        return None
+    return f"a {column.kind}. If the column is gone, say that it is absent"
+
+
 def _by_storage(slots: list[Slot], arrays: list[Any]) -> dict[Any, list[Slot]]:
     """Group columns by their NumPy dtype, or by the class of their pandas array."""
     groups = defaultdict(list)
@@ -142,7 +152,12 @@ def _encode(
     starts, cells = [slot.start for slot in block], [arrays[slot.position] for slot in block]
     if kind == "category":
         codes = [slot.column.codes for slot in block if isinstance(slot.column, Category)]
-        features[starts] = _look_up(codes, storage, cells)
+        try:
+            features[starts] = _look_up(codes, storage, cells)
+        except TypeError:  # looked for only now, since it takes a pass over every cell
+            for slot in block:
+                refuse_nested(frame.iloc[:, slot.position])
+            raise
     elif kind == "number" and isinstance(storage, np.dtype) and storage.kind in "fiub":
         features[starts] = bounded(np.array(cells, dtype=float))
     else:

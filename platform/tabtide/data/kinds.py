@@ -56,6 +56,19 @@ def infer_kind(cells: pd.Series) -> Kind:
     return "category"
 
 
+def nested(cells: pd.Series) -> np.ndarray:
+    """Mark the cells that hold lists or mappings, as some from JSON and Parquet do."""
+    if cells.dtype != object:
+        return np.zeros(len(cells), dtype=bool)
+    return ~np.fromiter(map(pd.api.types.is_hashable, cells), bool)
+
+
+def refuse_nested(cells: pd.Series) -> None:
+    """Refuse a list or a mapping where a single value is due."""
+    if (failed := nested(cells)).any():
+        raise refusal(cells, failed, "is not a single value. Correct the cell or empty it.")
+
+
 def why_useless(cells: pd.Series, kind: Kind) -> str | None:
     """Why a column cannot help a model, if it cannot."""
     filled, distinct = cells.count(), cells.nunique()

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tabtide.data.notation import distinct_text, matches
+from tabtide.data.notation import as_text, distinct_text, matches
 from tabtide.data.origin import DATES, option, refusal
 
 Order = Literal["day-first", "month-first"]
@@ -46,7 +46,7 @@ def dates(cells: pd.Series, usual: Order | None = None) -> np.ndarray:
     """
     if cells.dtype.kind == "M":
         return _in_utc(pd.DatetimeIndex(cells))
-    moments = _from_iso(cells.astype("str").to_numpy())
+    moments = _from_iso(as_text(cells).to_numpy())
     if np.isnat(moments).sum() == cells.isna().sum():
         return moments
     positions, text = distinct_text(cells)

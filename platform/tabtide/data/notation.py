@@ -118,9 +118,16 @@ def bounded(values: np.ndarray) -> np.ndarray:
     return np.where(np.isinf(values), np.nan, values.clip(-HUGE, HUGE))
 
 
+def as_text(cells: pd.Series) -> pd.Series:
+    """Cells of any type as text, even bytes that spell none."""
+    if cells.dtype == object and pd.api.types.infer_dtype(cells) == "bytes":
+        cells = cells.str.decode("utf-8", errors="replace")
+    return cells.astype("str")
+
+
 def distinct_text(cells: pd.Series) -> tuple[np.ndarray, pa.Array]:
     """For each cell its position among the distinct ones, and those as `filled` leaves them."""
-    positions, distinct = cells.astype("str").array.factorize(use_na_sentinel=False)
+    positions, distinct = as_text(cells).array.factorize(use_na_sentinel=False)
     return positions, filled(pa.array(distinct).cast(pa.string()))
 
 

@@ -13,7 +13,7 @@ from tabtide.data.dense import DenseLayout
 from tabtide.data.encoder import Encoder
 from tabtide.data.grids import check_width
 from tabtide.data.headers import check_headers, find_header
-from tabtide.data.kinds import Kind, infer_kind, why_useless
+from tabtide.data.kinds import Kind, infer_kind, nested, why_useless
 from tabtide.data.origin import name_of
 from tabtide.data.reading import as_frame
 from tabtide.data.rows import Rows
@@ -57,7 +57,7 @@ class Schema(BaseModel):
         # Sorted, so that the order of the user's columns has no effect on the model.
         for name in sorted(frame.columns):
             cells = frame[name]
-            if name in drop or _nested(cells):
+            if name in drop or nested(cells).any():
                 left_out[name] = "dropped" if name in drop else "nested"
                 continue
             kind = types.get(name) or infer_kind(cells)
@@ -125,8 +125,3 @@ class Schema(BaseModel):
     def match(self, headers: pd.Index) -> dict[str, Any]:
         """Find the header of each column: by its exact name, else ignoring case and spaces."""
         return self._encoder.plan(headers).found
-
-
-def _nested(cells: pd.Series) -> bool:
-    """Whether the cells hold lists or mappings, as some from JSON and Parquet do."""
-    return cells.dtype == object and not all(map(pd.api.types.is_hashable, cells))

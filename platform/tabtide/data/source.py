@@ -10,7 +10,8 @@ import pandas as pd
 
 from tabtide.data.grids import check_width
 from tabtide.data.headers import check_headers, find_header
-from tabtide.data.kinds import Kind
+from tabtide.data.kinds import Kind, refuse_nested
+from tabtide.data.notation import as_text
 from tabtide.data.origin import name_of
 from tabtide.data.rows import Rows
 from tabtide.data.schema import Schema
@@ -19,6 +20,8 @@ from tabtide.errors import TabtideError, listing
 
 log = logging.getLogger(__name__)
 
+POOLED = 8
+"""The most windows that are held at once."""
 NO_LABEL = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "inf", "-inf")
 """Fewer spellings than a feature's gaps have, since "None" and "-" often are classes."""
 
@@ -57,6 +60,14 @@ class Source:
         known = ~_unlabelled(labels)
         return Labelled(self.schema.encode(frame[known]).bare(), self.target.encode(labels[known]))
 
+    def pooled(self) -> Labelled:
+        """Training rows for a model that takes them all at once: `train` and the first windows."""
+        if not self.windows:
+            return self.train
+        parts = [self.window(number) for number in range(min(len(self.windows) + 1, POOLED))]
+        cells = np.concatenate([rows.cells for rows, _ in parts])
+        return Labelled(Rows(self.schema, cells), np.concatenate([labels for _, labels in parts]))
+
     @classmethod
     def fit(
         cls,
@@ -80,6 +91,8 @@ class Source:
             validation = validation[fitted.encode(validation[target]) < len(fitted.classes)]
         if validation.empty:
             raise TabtideError("No validation row has a class that the training rows have.")
+        if lacking := sorted(set(schema.names) - set(schema.match(validation.columns))):
+            raise TabtideError(f"The validation rows lack the columns {listing(lacking)}.")
         parts = (
             Labelled(schema.encode(frame).bare(), fitted.encode(frame[target]))
             for frame in (train, validation)
@@ -94,6 +107,7 @@ def with_labels(frame: pd.DataFrame, target: str) -> pd.DataFrame:
     if not isinstance(target, Hashable):
         raise TabtideError("The target is the name of a column of the table, not its values.")
     frame = frame.rename(columns={find_header(frame, target, "target column"): target})
+    refuse_nested(frame[target])
     empty = _unlabelled(frame[target])
     if empty.all():
         raise TabtideError(f"No row has a value for the target {target!r}.")
@@ -106,7 +120,7 @@ def with_labels(frame: pd.DataFrame, target: str) -> pd.DataFrame:
 def _unlabelled(labels: pd.Series) -> np.ndarray:
     if labels.dtype.kind != "O":
         return labels.isna().to_numpy() | labels.astype(object).isin([np.inf, -np.inf]).to_numpy()
-    text = labels.astype("str").str.strip()
+    text = as_text(labels).str.strip()
     empty = text.isna() | text.str.lower().isin(NO_LABEL)
     # Beside EU or US, NA is a place.
     if text[~empty].str.fullmatch("EU|US|UK|AS|SA|APAC|EMEA|LATAM").any():

@@ -9,7 +9,7 @@ import pandas as pd
 
 from tabtide.data.headers import find_header
 from tabtide.data.moments import dates, holds_dates
-from tabtide.data.notation import distinct_text
+from tabtide.data.notation import as_text, distinct_text
 from tabtide.data.reading import Dialect, as_frame, read_like
 from tabtide.errors import TabtideError
 
@@ -25,6 +25,10 @@ def split_validation(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return training and validation rows: at random, as given, or by a time or group column."""
     target = find_header(frame, target, "target column")
+    if isinstance(validation, float | int | tuple):
+        raise TabtideError(
+            "`validation` is a table that holds the target, or a time or group column to split by."
+        )
     if validation is not None and not isinstance(validation, str):
         return frame, as_frame(validation)
     size = validation_size(len(frame))
@@ -70,8 +74,8 @@ def twin_groups(features: pd.DataFrame) -> np.ndarray:
 
 def row_hashes(frame: pd.DataFrame) -> np.ndarray:
     """Hash each row's cells, whatever they hold."""
-    mixed = {name: str for name, kind in frame.dtypes.items() if pd.api.types.is_object_dtype(kind)}
-    return pd.util.hash_pandas_object(frame.astype(mixed), index=False).to_numpy()
+    plain = {name: as_text(c) if c.dtype == object else c for name, c in frame.items()}
+    return pd.util.hash_pandas_object(pd.DataFrame(plain, copy=False), index=False).to_numpy()
 
 
 def peel(items: np.ndarray, share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -19,7 +19,7 @@ from tabtide.impute import IMPUTERS
 from tabtide.methods import METHODS
 from tabtide.methods.method import Objective
 from tabtide.models import BACKBONES
-from tabtide.registry import LISTED, Count, NonNegative, Registry, Strict
+from tabtide.registry import LISTED, Count, NonNegative, Registry, Seed, Strict
 from tabtide.shipped import find
 from tabtide.storage import parse_yaml
 
@@ -50,7 +50,7 @@ class Spec(Strict):
     streams: Annotated[list[Stream], LISTED, Field(min_length=1)] = ["shuffled"]
     decrements: Annotated[list[_Decrement], LISTED, Field(min_length=1)] = [0.0]
     """The share of the columns that is absent, or an entry that says which they are."""
-    seeds: Annotated[list[Annotated[int, Field(ge=0)]], LISTED, Field(min_length=1)] = [0]
+    seeds: Annotated[list[Seed], LISTED, Field(min_length=1)] = [0]
     batch_size: Count = 512
     objective: Objective = "macro_f1"
     split: Split = "ood_test"

@@ -12,6 +12,7 @@ from tabtide.data.schema import Schema
 from tabtide.data.target import Target
 from tabtide.errors import TabtideError, listing, unknown
 from tabtide.impute import cost, lookalikes
+from tabtide.registry import names
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ class Intake:
     ) -> None:
         self.schema, self.target, self.summaries = schema, target, summaries
         self.rename = {str(header): str(name) for header, name in (rename or {}).items()}
-        self.absent = [absent] if isinstance(absent, str) else sorted(map(str, absent))
+        self.absent = sorted(map(str, names(absent)))
         for name in (*self.rename.values(), *self.absent):
             if name not in schema.names:
                 raise unknown("column of the model:", name, schema.names)

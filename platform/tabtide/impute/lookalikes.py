@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from tabtide.data.columns import Category, Column, Date, Number, fold
-from tabtide.data.notation import numbers
+from tabtide.data.notation import as_text, numbers
 from tabtide.data.source import Source
 from tabtide.errors import TabtideError
 
@@ -78,7 +78,7 @@ class Stranger:
 
     @cached_property
     def _counts(self) -> Counter[object]:
-        return Counter(map(fold, self.cells.astype(str)))
+        return Counter(map(fold, as_text(self.cells)))
 
     def _as_category(self, column: Category) -> Evidence:
         levels = set(map(fold, column.levels))

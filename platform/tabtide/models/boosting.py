@@ -75,7 +75,7 @@ class Boosted(Backbone):
             train, validation = (weighted(part, self.target, self.balanced) for part in parts)
             return self.grow(train, validation, rounds, seed)
 
-        train, validation = source.train, source.validation.sample(MAX_VALIDATION_ROWS)
+        train, validation = source.pooled(), source.validation.sample(MAX_VALIDATION_ROWS)
         self.forests = [grow(train, validation)]
         if self.masking:
             cost = len(source.schema.features) * max(self.target.outputs / 2, 1)

@@ -11,7 +11,7 @@ from tabtide.errors import TabtideError, unknown
 from tabtide.experiments.metrics import METRICS
 from tabtide.experiments.plan import MAX_RUNS
 from tabtide.experiments.spec import Spec
-from tabtide.registry import Count
+from tabtide.registry import Count, Seed
 from tabtide.sweeps.space import Axis, Settings, Space
 
 BACKBONE = "backbone_"
@@ -37,7 +37,7 @@ class Tuner(Spec):
     """By default the objective, or `nrmse` for regression."""
     unlabelled: Path | None = None
     """A table of deployed rows for `label_free`, in place of the target's validation rows."""
-    search_seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    search_seed: Seed = 0
     parallel: Count | None = None
     """Actors at work at once; by default, as many as the cluster has room for."""
     mlflow: str | None = None
