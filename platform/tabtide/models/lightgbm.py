@@ -15,6 +15,8 @@ from tabtide.registry import Count, NonNegative
 STAGES = 4
 STAGE_ROUNDS = 20
 STAGE_GAIN = 0.005
+BINS = 2**15
+"""Shared among the numbers, 255 to 1,023 each: fine bins pay, but cost time on a wide table."""
 
 
 @dataclass(kw_only=True)
@@ -34,23 +36,25 @@ class LightGBM(Boosted):
     def grow(self, train: Examples, validation: Examples, rounds: int, seed: int) -> Any:
         import lightgbm  # a second to import, which listing the backbones should not wait for
 
-        categories = train.rows.schema.layout.categories.tolist()
+        layout = train.rows.schema.layout
+        categories = layout.categories.tolist()
         sets = [
             lightgbm.Dataset(coded(rows), labels, weight=weights, categorical_feature=categories)
             for rows, labels, weights in (train, validation)
         ]
         first, *later = (self._stage(number, len(train.labels)) for number in range(STAGES))
         stop = lightgbm.early_stopping(self.patience, verbose=False)
-        parameters = self._parameters(seed) | first
+        parameters = self._parameters(seed, len(layout.numbers)) | first
         callbacks: list[Any] = [Refining(later), stop]
         return lightgbm.train(parameters, sets[0], rounds, sets[1:], callbacks=callbacks)
 
-    def _parameters(self, seed: int) -> dict[str, Any]:
+    def _parameters(self, seed: int, numbers: int) -> dict[str, Any]:
         return {
             "objective": self.for_task("regression", "binary", "multiclass"),
             "num_class": self.target.outputs if self.target.outputs > 2 else 1,
             "learning_rate": self.lr,
             "lambda_l2": self.l2,
+            "max_bin": min(max(BINS // (numbers or 1), 255), 1023),
             # Splits on one level at a time carry over to shifted rows; groups of levels do not.
             "max_cat_to_onehot": 2**30,
             "feature_pre_filter": False,
