@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,7 @@ import pytest
 import torch
 
 import tabtide
+from keeper import Keeper
 from tables import make_table
 from tabtide import storage
 from tabtide.data.source import Source
@@ -102,20 +102,6 @@ def test_training_stops_early_and_keeps_its_best_epoch(tiny_llm):
     assert len(losses) == np.argmin(losses) + 3 < 30
     kept = -model.backbone.outputs(source.validation.rows)[:, 1].mean()
     assert kept == pytest.approx(min(losses), abs=1e-4)
-
-
-@dataclass
-class Keeper(Team):
-    kept: list = field(default_factory=list)
-
-    def wants_checkpoint(self):
-        return True
-
-    def checkpoint(self, state):
-        self.kept.append(state)
-
-    def restore(self):
-        return self.kept[-1] if self.kept else None
 
 
 def test_one_worker_resumes_exactly(tiny_llm):

@@ -1,4 +1,3 @@
-from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -6,28 +5,12 @@ import pytest
 import torch
 
 import tabtide
+from keeper import Keeper
 from tables import make_table
 from tabtide import trees
 from tabtide.data.source import Source
 from tabtide.models.mlp import MLP
 from tabtide.models.team import Team
-
-
-@dataclass
-class Recorder(Team):
-    """Keeps every checkpoint, and starts from the one that it is given."""
-
-    start: bytes | None = None
-    kept: list = field(default_factory=list)
-
-    def wants_checkpoint(self):
-        return True
-
-    def checkpoint(self, state):
-        self.kept.append(state)
-
-    def restore(self):
-        return self.start
 
 
 @pytest.fixture(scope="module")
@@ -42,15 +25,15 @@ def fit(source, team, **settings):
 
 
 def test_a_resumed_run_repeats_an_unbroken_one(source):
-    unbroken = fit(source, first := Recorder(), dropout=0.1)
-    resumed = fit(source, second := Recorder(start=first.kept[1]), dropout=0.1)
-    assert len(second.kept) == 2
+    unbroken = fit(source, first := Keeper(), dropout=0.1)
+    resumed = fit(source, second := Keeper(kept=first.kept[:2]), dropout=0.1)
+    assert second.kept == first.kept
     np.testing.assert_array_equal(resumed, unbroken)
 
 
 def test_the_best_epoch_is_kept_and_patience_ends_the_run(source):
     settings = {"width": 128, "epochs": 100, "patience": 3, "masking": False, "averaging": 0}
-    logits = fit(source, team := Recorder(), **settings)
+    logits = fit(source, team := Keeper(), **settings)
     epochs, stale, best, _ = trees.unpack(team.kept[-1])["progress"]
     loss = torch.nn.functional.cross_entropy(
         torch.from_numpy(logits), torch.from_numpy(source.validation.labels)

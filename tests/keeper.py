@@ -1,0 +1,19 @@
+from dataclasses import dataclass, field
+
+from tabtide.models.team import Team
+
+
+@dataclass
+class Keeper(Team):
+    """Keeps every checkpoint, and starts from the last one that it is given."""
+
+    kept: list = field(default_factory=list)
+
+    def wants_checkpoint(self):
+        return True
+
+    def checkpoint(self, state):
+        self.kept.append(state)
+
+    def restore(self):
+        return self.kept[-1] if self.kept else None
