@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
@@ -13,6 +14,7 @@ from tabtide import storage
 from tabtide.data.tasks import Task
 from tabtide.errors import TabtideError, listing
 
+Command = Literal["run", "sweep"]
 MARK = ".tabtide"
 _WRITTEN = (
     *("spec.yaml", "results.csv", "report.html", "runs", "tables", "tasks"),
@@ -22,12 +24,17 @@ _PACKAGES = ("tabtide", "torch", "numpy", "pandas", "scikit-learn", "lightgbm", 
 
 
 @contextmanager
-def claim(out: Path) -> Iterator[None]:
+def claim(out: Path, command: Command | None = None) -> Iterator[None]:
     """Be the only writer of an output folder, unless that would overwrite someone's files."""
     if out.exists() and not out.is_dir():
         raise TabtideError(f"{out} is a file, and the output needs a folder.")
     if not (out / MARK).exists() and (theirs := [n for n in _WRITTEN if (out / n).exists()]):
         raise TabtideError(f"{out} has {listing(theirs)}, not from tabtide. Choose another folder.")
+    if command and (record := recorded_spec(out)) and (owner := command_of(record)) != command:
+        raise TabtideError(
+            f"{out} holds the results of a {owner}, which this {command} would overwrite. "
+            "Choose another folder."
+        )
     (out / MARK).mkdir(parents=True, exist_ok=True)
     storage.write_json(out / MARK / "format.json", storage.FORMAT)
     try:
@@ -36,6 +43,17 @@ def claim(out: Path) -> Iterator[None]:
         raise TabtideError(f"Another run is writing to {out}. Wait, or use another.") from None
     with lock:
         yield
+
+
+def recorded_spec(out: Path) -> dict[str, Any] | None:
+    """What `write_spec` left in a folder, if anything."""
+    path = out / "spec.yaml"
+    return storage.parse_yaml(path.read_bytes(), path) if path.is_file() else None
+
+
+def command_of(spec: dict[str, Any]) -> Command:
+    """The command that takes a spec."""
+    return "sweep" if "space" in spec else "run"
 
 
 def kept_files(out: Path) -> Iterator[Path]:

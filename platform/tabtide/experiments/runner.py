@@ -41,7 +41,7 @@ def run_spec(
     progress = progress or Progress(disable=True)
     tasks = {task.name: task for task in (load_task(entry, data) for entry in spec.tasks)}
     runs = [run for task in tasks.values() for run in plan(spec, task)]
-    with folder.claim(out):
+    with folder.claim(out, "run"):
         store = ModelStore(spec.models or out / "models", tasks)
         if todo := [run for run in runs if not _finished(out, run)]:
             with connect(spec) as executor:

@@ -19,7 +19,7 @@ from tabtide.impute import IMPUTERS
 from tabtide.methods import METHODS
 from tabtide.methods.method import Objective
 from tabtide.models import BACKBONES
-from tabtide.registry import LISTED, Count, NonNegative, Registry, Seed, Strict
+from tabtide.registry import LISTED, Count, NonNegative, Registry, Seed, Strict, checked
 from tabtide.shipped import find
 from tabtide.storage import parse_yaml
 
@@ -111,8 +111,9 @@ def resolve(registry: Registry[Any], entry: Any) -> dict[str, Any]:
     """Check an entry of a spec, and spell out all of its settings."""
     entry = dict(entry) if isinstance(entry, dict) else {"name": str(entry)}
     keys = RunOptions.model_fields if registry is METHODS else ["label"]
-    options = RunOptions.model_validate({key: entry.pop(key) for key in keys if key in entry})
-    return registry.describe(registry.create(entry)) | options.model_dump(exclude_none=True)
+    options = {key: entry.pop(key) for key in keys if key in entry}
+    settings = registry.describe(registry.create(entry))
+    return settings | checked(settings["name"], options, RunOptions).model_dump(exclude_none=True)
 
 
 def read_spec(folder: str, name: str, overrides: Iterable[str] = ()) -> dict[str, Any]:
