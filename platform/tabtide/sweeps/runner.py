@@ -45,7 +45,7 @@ def run_sweep(
     bars = progress or Progress(disable=True)
     tasks = {task.name: task for task in (load_task(entry, data) for entry in tuner.tasks)}
     runs = base_runs(tuner, tasks)
-    with folder.claim(out), ExitStack() as stack:
+    with folder.claim(out, "sweep"), ExitStack() as stack:
         connected = cache(lambda: stack.enter_context(connect(tuner)))
         store = ModelStore(tuner.models or out / "models", tasks)
         if untrained := len(store.missing(runs)):
