@@ -131,10 +131,25 @@ def test_many_classes(classes):
 
 def test_a_category_that_the_source_hardly_knew_is_set_aside_once_it_is_common():
     source = make_table(3000)
-    source["agent"] = np.where((source["y"] == "yes") & (source.index < 200), "new", "old")
-    model = tabtide.train(source, "y", "mlp", width=32, epochs=10)
-    target = make_table(3000, seed=1).assign(agent=np.resize(["new", "old"], 3000))
+    lone = (source["y"] == "yes") & (source.index < 400)
+    source["agent"] = np.where(lone, source.index, source.index % 31 - 31).astype(str)
+    model = tabtide.train(source, "y", "mlp", width=32, epochs=10, categorical="agent")
+    agents = next(column for column in model.schema.columns if column.name == "agent").levels
+    target = make_table(3000, seed=1).assign(agent=agents[-1])
     assert gain(model, target) > gain(model, target, mask=False) + 10
+
+
+@pytest.mark.parametrize("branches", [20, 36])
+def test_a_file_from_one_small_branch_keeps_what_the_branch_says(branches):
+    def table(branch, seed):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=len(branch))
+        y = x + np.linspace(3, -3, branches)[branch] + rng.logistic(size=len(branch)) > 0
+        return pd.DataFrame({"x": x, "branch": [f"B{i:02}" for i in branch], "y": y})
+
+    sizes = np.linspace(100, 60, branches).astype(int)
+    model = tabtide.train(table(np.arange(branches).repeat(sizes), 0), "y", width=32, epochs=10)
+    assert gain(model, table(np.full(500, branches - 1), 1)) > -1
 
 
 def test_numbers_far_from_the_source_make_it_less_sure():

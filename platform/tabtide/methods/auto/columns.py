@@ -4,16 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from tabtide.data.dense import MAX_SLOTS
 from tabtide.data.schema import Schema
 from tabtide.methods.auto.chunks import Chunks, of_values
+from tabtide.methods.auto.foreign import ceilings
 from tabtide.methods.auto.state import MIN_VARIANCE
 
-FOREIGN = 4.0
-"""A category is foreign once it is this many times as common as in any class of the source."""
-WELL_KNOWN = 200
-TELLING = 1.5
-"""A category with that many source rows, and this ratio between classes, is never foreign."""
 SUSPICION = 3.0
 """How much a move that the class mix leaves unexplained counts against one that it explains."""
 MAX_MOVE = 4.0
@@ -38,12 +33,7 @@ class Columns:
 
         between = self.means.var(axis=0) / self.variance
         self.relevance = (between / (between.max() + 1e-12) + MIN_RELEVANCE) * of_values(schema)
-
-        most, least = self.means.max(axis=0), self.means.min(axis=0)
-        trusted = (self.counts @ self.means >= WELL_KNOWN) & (most > TELLING * least)
-        trusted[(layout.offsets + MAX_SLOTS - 1)[layout.slots == MAX_SLOTS]] = False  # shared slots
-        trusted |= np.array([column.kind != "category" for column in schema.columns])[self.owners]
-        self.ceiling = np.where(trusted, np.inf, FOREIGN * (most + 1 / self.counts.sum()))
+        self.ceiling = ceilings(schema, self.means, self.counts.sum())
 
     def foreign(self) -> np.ndarray:
         """The one-hot slots that are surely above their ceiling."""

@@ -10,6 +10,7 @@ import numpy as np
 from tabtide.data.rows import Rows
 from tabtide.impute.conditional import Conditional
 from tabtide.methods.auto.calibration import calibrated
+from tabtide.methods.auto.foreign import set_aside
 from tabtide.methods.auto.state import Stateful
 from tabtide.models.model import Model
 
@@ -31,6 +32,7 @@ class Scores(Stateful):
         self._model, self._linear = model, summary.get("linear")
         self._filler = filler(model, summary.get("fill"))
         self._calibration = summary.get("calibration")
+        self._telling = summary.get("telling", np.empty(0, dtype=bool))
         self._limits = np.array(
             [np.inf if f.levels else abs(f.mean) + WILD * f.scale for f in model.schema.features]
         )
@@ -65,7 +67,7 @@ class Scores(Stateful):
     def probabilities(self, rows: Rows) -> np.ndarray:
         """The probabilities under the source's class mix."""
         if len(self.foreign):
-            rows = _without(rows, self.foreign)
+            rows = set_aside(rows, self.foreign, self._telling)
         logits = self.outputs(rows)
         if self.lean:
             assert self._linear
@@ -92,16 +94,3 @@ def filler(model: Model, summary: Any) -> Conditional | None:
     imputer = Conditional()
     imputer.start(model.schema, summary, 0)
     return imputer
-
-
-def _without(rows: Rows, slots: np.ndarray) -> Rows:
-    """The rows with the categories in these one-hot slots made unknown."""
-    found, which = np.nonzero(rows.dense[:, slots])
-    if not len(found):
-        return rows
-    cells, dense = rows.cells.copy(), rows.dense.copy()
-    cells[found, rows.schema.layout.origins[slots[which]]] = np.nan
-    dense[:, slots] = 0
-    rows = Rows(rows.schema, cells, rows.absent, rows.frame)
-    rows.memo("dense", lambda: dense)  # laying the rows out again would take far longer
-    return rows

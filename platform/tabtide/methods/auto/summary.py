@@ -15,6 +15,7 @@ from tabtide.methods.auto.calibration import (
     summed_loss,
     unchanged,
 )
+from tabtide.methods.auto.foreign import telling_levels
 from tabtide.methods.auto.level import usual_mean
 from tabtide.methods.auto.scores import filler, knows_masks, raw_outputs
 from tabtide.models.model import Model
@@ -56,7 +57,8 @@ def summarise(model: Model, source: Source, seed: int) -> dict[str, Any]:
     linear["skill"] = float(np.clip((by_prior - by_line) / max(by_prior - by_backbone, 1e-9), 0, 1))
     summary = _absence(model, source, validation, whole, probes, rng)
     usual = usual_mean(softmax(calibrated(logits, whole).T).T, model.prior)
-    return summary | {"linear": linear, "usual": usual, "columns": _columns(train, len(blind))}
+    columns, telling = _columns(train, len(blind)), telling_levels(source.train, len(blind))
+    return summary | {"linear": linear, "usual": usual, "columns": columns, "telling": telling}
 
 
 def _absence(
