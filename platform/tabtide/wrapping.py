@@ -18,6 +18,7 @@ from tabtide.models.wrapped.columns import read_columns
 from tabtide.models.wrapped.estimator import Estimator
 from tabtide.models.wrapped.module import Module
 from tabtide.models.wrapped.target import read_target
+from tabtide.registry import Seed, checked, names
 
 
 def wrap(
@@ -53,7 +54,7 @@ def wrap(
     backbone.wrap(estimator, schema, target, feed)
     model = Model(schema, target, backbone)
     if frame is not None:
-        _summarise(model, frame, labels, [prepare] if isinstance(prepare, str) else prepare, seed)
+        _summarise(model, frame, labels, names(prepare), checked("seed", seed, Seed))
     return model
 
 

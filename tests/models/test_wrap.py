@@ -3,6 +3,7 @@
 import copy
 import pickle
 
+import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
@@ -299,3 +300,29 @@ def test_bad_input_is_refused_by_its_cause(fitted, model, tmp_path):
     for cause, call in refusals.items():
         with pytest.raises(TabtideError, match=cause):
             call()
+
+
+def test_a_native_booster_gets_its_columns_in_its_own_order():
+    X, y = parts()
+    booster = lightgbm.train({"verbosity": -1}, lightgbm.Dataset(X[NUMBERS], y == "yes"), 5)
+    model = tabtide.wrap(booster, (X[NUMBERS[::-1]], X["age"]), task="regression")
+    np.testing.assert_allclose(model.predict(X)["prediction"], booster.predict(X[NUMBERS]))
+
+
+def test_spellings_that_the_encoder_knows_apart_stay_apart():
+    X = pd.DataFrame({"make": ["ROG", "Rog", "Acer"] * 10})
+    fitted = make_pipeline(OneHotEncoder(), Ridge()).fit(X, [1.0, 5.0, 9.0] * 10)
+    model = tabtide.wrap(fitted, X[X["make"] != "ROG"])
+    arriving = pd.DataFrame({"make": ["ROG", "Rog", " acer"]})
+    np.testing.assert_allclose(model.predict(arriving)["prediction"], fitted.predict(X[:3]))
+
+
+def test_a_model_that_parses_dates_from_text_is_wrapped():
+    X = pd.DataFrame({"at": pd.date_range("2024", periods=50, freq="h").astype(str), "x": 1.5})
+
+    def hour(table):
+        return pd.to_datetime(table["at"]).dt.hour.to_numpy() + table["x"]
+
+    model = tabtide.wrap(hour, (X, hour(X)))
+    np.testing.assert_allclose(model.predict(X)["prediction"], hour(X))
+    assert model.predict(X[["x"]])["prediction"].nunique() == 1

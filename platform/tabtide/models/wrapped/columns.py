@@ -1,5 +1,6 @@
 """Which columns a user's model reads, as far as it and the rows that came with it tell."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from tabtide.data.notation import HUGE
 from tabtide.data.schema import Schema
 from tabtide.errors import TabtideError, listing
 from tabtide.models.wrapped.feed import Feed, Slot, describe
+from tabtide.models.wrapped.fingerprint import vocabularies
 
 
 def read_columns(
@@ -41,13 +43,24 @@ def read_columns(
         raise TabtideError("The validation rows have more than one column of the same name.")
     pairs = zip(own or labels or frame.columns, frame.items(), strict=True)
     slots = [Slot.fit(label, cells) for label, (_, cells) in pairs]
-    return describe(frame), Feed(slots=slots, named=named and (labels is not None or not numbered))
+    schema, known = describe(frame), vocabularies(estimator)
+    for slot, column in zip(slots, schema.columns, strict=True):
+        if isinstance(column, Category):
+            slot.distinct = _distinct(column, [set(slot.values), *known])
+    return schema, Feed(slots=slots, named=named and (labels is not None or not numbered))
+
+
+def _distinct(column: Category, known: list[set[Any]]) -> list[str]:
+    """The estimator's names for a column that would pass for other spellings of its levels."""
+    own = max(known, key=lambda words: len(words.intersection(column.levels)))
+    others = (word for word in own.difference(column.levels) if isinstance(word, str))
+    return sorted(word for word in others if not math.isnan(column.codes[word]))
 
 
 def _own_names(estimator: Any) -> list[Any] | None:
-    for attribute in ("feature_names_in_", "feature_names_"):
+    for attribute in ("feature_names_in_", "feature_names_", "feature_name"):
         if (found := getattr(estimator, attribute, None)) is not None:
-            names = [str(name) for name in found]
+            names = [str(name) for name in (found() if callable(found) else found)]
             # LightGBM and CatBoost make names up for the columns of a matrix.
             made_up = all(name in (str(i), f"Column_{i}") for i, name in enumerate(names))
             return None if made_up else names

@@ -21,6 +21,7 @@ from tabtide.models.wrapped import fingerprint
 from tabtide.models.wrapped.feed import Feed, describe
 
 LEAST_PROBABILITY = 1e-8
+ADVICE = "If it predicts a quantity, pass task='regression'."
 
 
 @dataclass(kw_only=True)
@@ -100,12 +101,23 @@ class Wrapped(Backbone):
         marks = (folder / "fingerprint.safetensors").read_bytes()
         self.probes, self.fingerprint = trees.unpack(marks)
 
+    def _wrong_width(self, width: int) -> TabtideError:
+        return TabtideError(
+            f"The wrapped model gives {width} numbers a row, not {self.target.outputs}. "
+            + (ADVICE if self.target.classes else "")
+        )
+
     def _failure(self, rows: Rows, cause: object) -> TabtideError:
         hint = ""
         if rows.absent_columns and not self.has_rows:
             hint = (
                 f" It got empty cells for the absent {listing(rows.absent_columns)}: "
                 "wrap it with validation rows, so that they can be filled."
+            )
+        elif rows.absent_columns:
+            hint = (
+                " tabtide had filled cells in, to try the model or for absent columns. "
+                "It fills free text with an empty string."
             )
         return TabtideError(f"The wrapped model cannot predict these rows: {cause}{hint}")
 
@@ -130,8 +142,7 @@ class Estimator(Wrapped):
             raise self._failure(rows, error) from error
         outputs = self._outputs(answers.reshape(len(rows), -1))
         if outputs.shape[1] != self.target.outputs:
-            width = f"it gives {outputs.shape[1]} numbers a row, not {self.target.outputs}."
-            raise self._failure(rows, width)
+            raise self._wrong_width(outputs.shape[1])
         if not np.isfinite(outputs).all():
             raise self._failure(rows, "some of its answers are not finite.")
         return outputs
@@ -145,7 +156,7 @@ class Estimator(Wrapped):
         if self.call == "decision_function":
             return answers * np.array([-0.5, 0.5]) if single else answers
         if ((answers < 0) | (answers > 1 + 1e-6)).any():
-            raise TabtideError("The wrapped model's answers are not class probabilities.")
+            raise TabtideError(f"The wrapped model's answers are not class probabilities. {ADVICE}")
         p = np.hstack([1 - answers, answers]) if single else answers
         return np.log(p.clip(LEAST_PROBABILITY))
 

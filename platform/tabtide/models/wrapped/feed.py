@@ -1,5 +1,6 @@
 """The table that a wrapped model reads: its own columns, in its own order and types."""
 
+import statistics
 from typing import Any, Self
 
 import numpy as np
@@ -7,6 +8,8 @@ import pandas as pd
 from pydantic import BaseModel
 
 from tabtide.data.columns import Category, Column, Date, Number, Scalar, scalar
+from tabtide.data.moments import holds_dates
+from tabtide.data.notation import distinct_text
 from tabtide.data.rows import Rows
 from tabtide.data.schema import Schema
 
@@ -25,6 +28,8 @@ class Slot(BaseModel):
     values: list[Scalar] = []
     """The categories of a categorical dtype, in their order, or a column's few whole numbers."""
     ordered: bool = False
+    distinct: list[str] = []
+    """Names that the model knows as they are, though the given rows spell them otherwise."""
 
     @classmethod
     def fit(cls, label: Any, cells: pd.Series) -> Self:
@@ -107,7 +112,7 @@ class Feed(BaseModel):
                 pd.Series(np.full(len(values), np.nan)) if written is None else written.mask(absent)
             )
         if isinstance(column, Category):
-            return slot.typed(_levels(column, values, absent, written))
+            return slot.typed(_levels(slot, column, values, absent, written))
         if written is not None and written.dtype == slot.dtype == "int64" and not absent.any():
             return written  # long ids would not survive as floats
         tolerated = self.takes_empties or getattr(column, "has_empties", True)
@@ -129,19 +134,24 @@ def _describe(name: str, cells: pd.Series) -> Column:
     if held in ("date", "datetime", "time", "timedelta", "decimal", "period", "interval"):
         return Category(name=name, levels=[None])
     if cells.count() >= 20 and cells.nunique() > 0.9 * cells.count():
-        return Category(name=name, levels=[""])  # free text and ids, which a model must not keep
+        # Free text and ids must not be kept. A date in text needs a fill that can be parsed.
+        dated = held == "string" and holds_dates(distinct_text(cells)[1])
+        return Category(name=name, levels=[statistics.median_low(cells.dropna()) if dated else ""])
     return Category.fit(name, cells)
 
 
 def _levels(
-    column: Category, codes: np.ndarray, absent: np.ndarray, written: pd.Series | None
+    slot: Slot, column: Category, codes: np.ndarray, absent: np.ndarray, written: pd.Series | None
 ) -> np.ndarray:
     """Known categories in the source's spelling, others as written, the commonest if absent."""
     levels = column.decode(np.where(absent & np.isnan(codes), 0, codes))
     levels[pd.isna(levels)] = np.nan
     if written is None:
         return levels
-    return np.where(~absent & (np.isnan(codes) | written.isna()), written.to_numpy(object), levels)
+    verbatim = np.isnan(codes) | written.isna().to_numpy()
+    if slot.distinct:
+        verbatim |= written.isin(slot.distinct).to_numpy()
+    return np.where(~absent & verbatim, written.to_numpy(object), levels)
 
 
 def _holds(dtype: np.dtype, cells: pd.Series) -> bool:

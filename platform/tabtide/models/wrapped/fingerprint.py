@@ -43,20 +43,27 @@ def numeric_rows(schema: Schema) -> Rows:
 def fitted_numbers(estimator: Any) -> np.ndarray:
     """A checksum of each array of floats within an estimator."""
     sums = []
-    for array in _arrays(estimator, {}):
+    for array in (each for each in _arrays(estimator, {}) if each.dtype.kind == "f"):
         values = np.nan_to_num(array.astype(float).ravel(), posinf=0, neginf=0)
         sums.append(np.arcsinh(values) @ np.cos(np.arange(len(values))))
     return np.array(sums)
+
+
+def vocabularies(estimator: Any) -> list[set[str]]:
+    """The words of each array within an estimator, such as an encoder's categories."""
+    arrays = (array for array in _arrays(estimator, {}) if array.dtype.kind in "OU")
+    return [{word for word in array.ravel().tolist() if isinstance(word, str)} for array in arrays]
 
 
 def _arrays(node: Any, seen: dict[int, Any]) -> Iterator[np.ndarray]:
     if isinstance(node, torch.Tensor):
         yield node.detach().cpu().double().numpy()
     elif isinstance(node, np.ndarray) and node.dtype != object:
-        fields = [node[name] for name in node.dtype.names] if node.dtype.names else [node]
-        yield from (field for field in fields if field.dtype.kind == "f")
+        yield from [node[name] for name in node.dtype.names] if node.dtype.names else [node]
     elif id(node) not in seen and not isinstance(node, type | ModuleType):
         seen[id(node)] = node
+        if isinstance(node, np.ndarray):
+            yield node
         for part in _parts(node):
             yield from _arrays(part, seen)
 

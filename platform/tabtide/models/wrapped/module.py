@@ -39,11 +39,9 @@ class Module(Wrapped, Neural):
                 answers = module(self.inputs(rows)).reshape(len(rows), -1)
         except (RuntimeError, TypeError, ValueError, AttributeError) as error:
             raise self._failure(rows, error) from error
-        if (width := answers.shape[1]) != (wanted := self.target.outputs) and (width, wanted) != (
-            1,
-            2,
-        ):
-            raise self._failure(rows, f"it gives {width} numbers a row, not {wanted}.")
+        width, wanted = answers.shape[1], self.target.outputs
+        if width != wanted and (width, wanted) != (1, 2):
+            raise self._wrong_width(width)
         self.network.head = Reading(answers, self.target)
 
     def inputs(self, rows: Rows) -> Tensor:
