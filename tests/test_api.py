@@ -57,3 +57,8 @@ def test_a_binary_column_is_no_obstacle(model):
     keyed = TABLE.assign(key=[bytes([0xFF, i]) * 2 + b"%d" % i for i in range(len(TABLE))])
     assert tabtide.train(keyed, "y", "mlp", epochs=1).schema.left_out == {"key": "id-like"}
     assert model.predict(keyed.drop(columns="colour")).attrs["absent"] == ["colour"]
+
+
+def test_whole_numbers_that_never_recur_are_a_quantity():
+    model = tabtide.train(TABLE[:16].assign(y=range(100, 260, 10)), "y", "mlp", epochs=1)
+    assert repr(model).endswith("'y', regression)")

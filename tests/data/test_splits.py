@@ -1,5 +1,7 @@
 """The choice of validation rows, and the orders in which rows are played."""
 
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -85,3 +87,9 @@ def test_domains_come_in_turn_as_the_table_first_shows_them():
     played = DOMAINS[stream_order("domains", LABELS, DOMAINS, 0)]
     assert (played[1:] != played[:-1]).sum() == 2
     assert pd.unique(played).tolist() == pd.unique(DOMAINS).tolist()
+
+
+@pytest.mark.parametrize("spell", [Decimal, "${:,.2f}".format, pd.Timedelta])
+def test_amounts_in_any_type_are_not_taken_for_classes(spell):
+    amounts = FRAME.assign(y=[spell(1000 + 7 * i) for i in range(len(FRAME))])
+    assert len(split_validation(amounts, "y")[1]) == 100

@@ -71,7 +71,9 @@ class Schema(BaseModel):
                 )
             columns.append(KINDS[kind].fit(name, cells))
         if not columns:
-            raise TabtideError(f"No column is left to learn from. Left out: {left_out}.")
+            raise TabtideError(
+                f"No column is left to learn from. Left out: {left_out}. `keep` brings one back."
+            )
         return cls(columns=columns, left_out=left_out, order=frame.columns.tolist())
 
     @cached_property

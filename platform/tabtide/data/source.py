@@ -85,7 +85,8 @@ class Source:
         schema = Schema.fit(train.drop(columns=target), drop=drop, keep=keep, types=types)
         for reason in ("id-like", "nested"):
             if names := [name for name, why in schema.left_out.items() if why == reason]:
-                log.warning("Left out as %s: %s.", reason, listing(names, most=50))
+                remedy = " To use one, name it in `keep`." if reason == "id-like" else ""
+                log.warning("Left out as %s: %s.%s", reason, listing(names, most=50), remedy)
         fitted = Target.fit(train[target], task)
         if fitted.classes:
             validation = validation[fitted.encode(validation[target]) < len(fitted.classes)]

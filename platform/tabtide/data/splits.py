@@ -11,6 +11,7 @@ from tabtide.data.headers import find_header
 from tabtide.data.moments import dates, holds_dates
 from tabtide.data.notation import as_text, distinct_text
 from tabtide.data.reading import Dialect, as_frame, read_like
+from tabtide.data.target import infer_problem
 from tabtide.errors import TabtideError
 
 MOST_VALIDATION_ROWS = 20_000
@@ -125,7 +126,7 @@ def _random_units(units: np.ndarray, size: int, seed: int) -> np.ndarray:
 def _keep_classes(labels: pd.Series, units: np.ndarray, held: np.ndarray) -> np.ndarray:
     """Hand back to training one unit of each class that it would otherwise never see."""
     codes, classes = pd.factorize(labels)
-    if pd.api.types.is_numeric_dtype(labels) and len(classes) > min(100, len(labels) / 2):
+    if len(classes) > min(100, len(labels) / 2) and infer_problem(labels) == "regression":
         return held  # a measurement, not classes
     for code in np.setdiff1d(codes[held], codes[~held]):
         rows = codes == code

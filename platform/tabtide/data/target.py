@@ -117,11 +117,11 @@ def _classes(labels: pd.Series) -> list[Scalar]:
 
 
 def infer_problem(labels: pd.Series) -> Problem:
-    """Text, booleans, two values and a few whole numbers are classes; the rest is a quantity."""
+    """Text, booleans, two values and a few whole numbers that recur are classes."""
     if labels.dtype.kind not in "fiu" and (
         labels.nunique() <= FEW or infer_kind(labels) != "number"
     ):
         return "classification"
     distinct = np.unique(numbers(labels.dropna(), percent=True))
-    few_codes = len(distinct) <= FEW and not (distinct % 1).any()
+    few_codes = len(distinct) <= min(FEW, max(labels.count() / 2, 3)) and not (distinct % 1).any()
     return "classification" if few_codes or len(distinct) == 2 else "regression"

@@ -34,7 +34,8 @@ class Model:
 
     def __repr__(self) -> str:
         name, columns = BACKBONES.name(self.backbone), len(self.schema.columns)
-        return f"Model({name}, {columns} columns -> {self.target.name!r})"
+        task = f"{len(self.classes)} classes" if self.classes else "regression"
+        return f"Model({name}, {columns} columns -> {self.target.name!r}, {task})"
 
     @property
     def classes(self) -> list[Any]:
