@@ -1,6 +1,6 @@
 """Once labels arrive: how each method would have done on a table."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -13,13 +13,13 @@ from tabtide.experiments import metrics
 from tabtide.methods import METHODS
 from tabtide.models.model import Model
 from tabtide.models.output import Output
-from tabtide.registry import Count, checked, names
+from tabtide.registry import Choice, Count, checked
 
 
 def evaluate(
     model: Model,
     table: Any,
-    methods: Iterable[str] | None = None,
+    methods: Iterable[Choice] | None = None,
     *,
     batch_size: int = 512,
     **options: Any,
@@ -29,16 +29,17 @@ def evaluate(
     Args:
         model: From `train`, `wrap` or `load`.
         table: Rows in the order in which they came, with the target. No method sees that column.
-        methods: Their names. By default, all that can adapt this model.
+        methods: Names, or dicts of `name` and settings. By default, all that can adapt this model.
         batch_size: Rows that a method meets at a time.
         **options: `objective`, `imputer`, `rename`, `absent` or `seed`, as `adapt` takes them.
     """
     batch_size, adapters = checked("batch_size", batch_size, Count), {}
-    for name in dict.fromkeys(["source", *(METHODS if methods is None else names(methods))]):
+    listed = [methods] if isinstance(methods, str | Mapping) else methods
+    for method in ["source", *(METHODS if listed is None else listed)]:
         try:
-            adapters[name] = Adapter(model, name, **options)
+            adapters[_label(method)] = Adapter(model, method, **options)
         except UnsupportedError:
-            if methods is not None or name == "source":
+            if methods is not None or method == "source":
                 raise
 
     frame = model.schema.table(table).reset_index(drop=True)
@@ -57,3 +58,9 @@ def evaluate(
         output = Output(whole.scores[known.index], whole.predictions[known.index])
         scores[name] = {"rows": len(labels), **metrics.score(model.target, labels, output)}
     return pd.DataFrame.from_dict(scores, orient="index").rename_axis("method")
+
+
+def _label(method: Choice) -> str:
+    if isinstance(method, str):
+        return method
+    return " ".join(str(v) if key == "name" else f"{key}={v}" for key, v in method.items())

@@ -106,6 +106,17 @@ def test_predict_names_absent_columns(cli, days):
     assert "Absent: 'age'" in predict(cli, 0, "out.csv")
 
 
+def test_a_state_remembers_which_columns_are_absent_until_told_otherwise(cli, days):
+    predict(cli, 0, "0.csv", "--state", "state", "--absent", "age")
+    assert "Absent: 'age'" in predict(cli, 1, "1.csv", "--state", "state")
+    assert "Absent" not in predict(cli, 2, "2.csv", "--state", "state", "--absent", "")
+
+
+def test_evaluate_compares_settings(cli, days):
+    said = cli("evaluate", "model", "day0.csv", "--method", "{name: auto, mask: false}")
+    assert "auto mask=False" in said
+
+
 def test_predict_overwrites_nothing_unasked(cli, days):
     Path("out.csv").write_text("mine")
     assert "--force" in predict(cli, 0, "out.csv", "--state", "state", fails=True)

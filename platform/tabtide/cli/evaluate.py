@@ -14,7 +14,11 @@ def evaluate(
     *,
     method: Annotated[
         list[str] | None,
-        Option(metavar="METHODS", help="The methods to compare.", show_default="all that apply"),
+        Option(
+            metavar="METHODS",
+            help="Names, or '{name: auto, mask: false}'.",
+            show_default="all that apply",
+        ),
     ] = None,
     objective: options.Objective = None,
     read: options.Read = None,
@@ -28,6 +32,7 @@ def evaluate(
     from tabtide.report.tables import METRIC_NAMES, cell_table, mean_cells
 
     model = options.open_model(model_dir)
+    mappings = [each for each in method or () if each.startswith("{")]
     given = {
         "objective": objective,
         "imputer": imputer and options.value(imputer),
@@ -37,7 +42,7 @@ def evaluate(
     scores = tabtide.evaluate(
         model,
         options.open_table(table, read, model.schema.worded),
-        options.names(method) or None,
+        [options.value(each) for each in options.names(method, mappings)] or None,
         batch_size=batch_size,
         **{key: value for key, value in given.items() if value},
     )

@@ -50,10 +50,11 @@ def names(given: Iterable[str] | None, whole: Iterable[str] = ()) -> list[str]:
 
 def pairs(given: Iterable[str] | None) -> dict[str, str]:
     """A mapping from a repeated KEY=VALUE option."""
-    for text in given or ():
+    texts = list(filter(None, given or ()))
+    for text in texts:
         if "=" not in text:
             raise TabtideError(f"{text!r} is not of the form KEY=VALUE.")
-    return dict(text.split("=", 1) for text in given or ())
+    return dict(text.split("=", 1) for text in texts)
 
 
 def settings(given: Iterable[str] | None) -> dict[str, Any]:

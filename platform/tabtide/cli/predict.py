@@ -61,7 +61,8 @@ def predict(
     with options.open_pieces(table, read, verbatim, batch_size) as pieces, turn(state):
         daily = Daily.resume(state, model, {key: value for key, value in asked.items() if value})
         daily.adapter.declare(
-            rename=options.pairs(rename), absent=options.names(absent, model.schema.names)
+            rename=options.pairs(rename) if rename else None,
+            absent=options.names(absent, model.schema.names) if absent else None,
         )
         new = not state or daily.admit(pieces())
         before = daily.adapter.rows_seen
