@@ -75,6 +75,34 @@ def test_several_methods_are_one_more_setting(sweep):
     assert [chart.title for chart in sections()["Each setting"].items] == ["label", "lr"]
 
 
+def test_entries_of_one_name_are_kept_apart(sweep):
+    methods = "methods=[tent, {name: tent, steps: 5}]"
+    sweep("ot3a-table2", methods, "space={lr: [0.001, 0.01]}")
+    [table] = Sweep(Path("out")).tables()
+    assert [row[0] for row in table.rows] == ["label=tent", "label=tent (steps=5)"]
+    assert list(pd.read_csv("out/results.csv").groupby("trial")["steps"].first()) == [1, 1, 5, 5]
+
+
+def test_skipped_runs_are_listed_with_the_reason(sweep, keys):
+    backbones = f"backbones={json.dumps([*keys['backbones'], 'lightgbm'])}"
+    printed = sweep("ot3a", backbones, "methods=tent", "trials=2", "space={lr: [0.001, 0.01]}")
+    for text in (printed, Path("out/report.html").read_text()):
+        assert "skipped runs: 4 of 8" in text
+        assert "tent cannot adapt this model" in text
+
+
+def test_an_axis_that_a_choice_rules_out_is_named(sweep):
+    printed = sweep("ot3a", "trials=3", "space.affinity=null")
+    assert "No trial met the `when` of k." in printed
+    assert pd.read_csv("out/results.csv")["sigma"].nunique() == 3
+
+
+def test_a_logarithmic_axis_with_one_power_of_ten_has_labels_between():
+    runs = pd.DataFrame({"sigma": [0.15, 1, 8], "seed": 0, "mae": [1, 2, 3]})
+    axis = sweep_charts.curve(runs, "sigma", ["mae"]).figure.layout.xaxis
+    assert (axis.type, axis.dtick, axis.minorloglabels) == ("log", "D2", "complete")
+
+
 def test_importance_goes_to_the_choice_and_not_to_the_setting_that_depends_on_it():
     rng = np.random.default_rng(0)
     trials = pd.DataFrame({"kind": rng.choice(["a", "b"], 80), "size": rng.random(80)})

@@ -158,6 +158,47 @@ def test_a_failed_trial_is_reported_and_tried_again_next_time(tuner, tmp_path, m
     assert list(run_sweep(search, tmp_path)["status"]) == [*["finished"] * 3, "failed"]
 
 
+@pytest.mark.parametrize("space", [{"objective": ["accuracy", "f1"]}, {"batch_size": [64, 0]}])
+def test_a_bad_objective_or_batch_size_fails_its_trial(tuner, tmp_path, space):
+    trials = run_sweep(tuner(space=space), tmp_path)
+    assert list(trials["status"]) == ["finished", "finished", "failed"]
+    assert next(iter(space)) in trials["error"][2]
+
+
+@pytest.mark.parametrize("search", ["one_at_a_time", "grid", "optuna"])
+def test_a_fixed_setting_holds_in_every_trial(tuner, tmp_path, search):
+    space = {"alpha": [0.2, 0.8], "lr": 0, "affinity": "knn"}
+    space["k"] = {"values": [3], "when": {"affinity": "knn"}}
+    trials = run_sweep(tuner(space=space, search=search, trials=4), tmp_path)
+    [best] = read_spec("jobs", str(tmp_path / "best.yaml"))["methods"]
+    rows = pd.concat([trials, read_results(tmp_path, "test.csv")]).to_dict("records")
+    assert {(row["lr"], row["affinity"], row["k"]) for row in [*rows, best]} == {(0, "knn", 3)}
+
+
+def test_trials_are_compared_by_the_objective_that_their_methods_share(tuner, tmp_path):
+    def metric(**changes):
+        run_sweep(tuner(**changes), tmp_path)
+        return read_spec("tuners", str(tmp_path / "spec.yaml"))["metric"]
+
+    balanced = {"name": "ot3a", "objective": "balanced_accuracy"}
+    assert metric(methods=[balanced]) == "balanced_accuracy"
+    assert metric(space={"objective": "accuracy"}) == "accuracy"
+    assert metric(methods=[balanced, "ot3a"], metric="auroc") == "auroc"
+    with pytest.raises(TabtideError, match=r"different objectives.*Set `metric`"):
+        metric(methods=[balanced, "ot3a"])
+
+
+def test_a_trial_that_is_skipped_where_others_are_scored_cannot_win(keys, tuner, tmp_path):
+    both = {"backbones": [*keys["backbones"], "lightgbm"], "methods": ["tent", "ot3a"]}
+    trials = run_sweep(tuner(**both, space={"lr": [0.001, 0.01]}), tmp_path)
+    tested = read_results(tmp_path, "test.csv")
+    for table in (trials, tested):
+        assert table["status"].eq("failed").equals(table["method"].eq("tent"))
+        assert table.query("method == 'tent'")["error"].str.contains("cannot be compared").all()
+    assert tested.query("method == 'tent'")["macro_f1"].isna().all()
+    assert set(tested.query("role == 'winner'")["method"]) == {"ot3a"}
+
+
 def test_a_sweep_in_which_every_trial_fails_says_why(tuner, tmp_path):
     with pytest.raises(TabtideError, match=r"No trial has a score.*singular"):
         run_sweep(tuner(space={"alpha": [1]}, select="none"), tmp_path)

@@ -9,6 +9,12 @@ from tabtide.sweeps.stage import Pack, deal
 from tabtide.sweeps.trial import Trial
 from tabtide.sweeps.tuner import Tuner
 
+BOTH = ["rbf", "knn"]
+
+
+def k_when(**when):
+    return {"values": [3, 5], "when": when}
+
 
 def named(name, *overrides):
     return Tuner.parse(read_spec("tuners", name, overrides))
@@ -59,6 +65,20 @@ def test_an_override_fixes_a_setting_or_takes_it_out():
     assert "tau_c" not in space
 
 
+@pytest.mark.parametrize("search", ["grid", "one_at_a_time"])
+@pytest.mark.parametrize("affinity", ["rbf", "null"])
+def test_a_choice_that_is_fixed_or_taken_out_rules_out_the_other_axis(search, affinity):
+    study = points(named("ot3a-table2", f"search={search}", f"space.affinity={affinity}"))
+    assert {name for point in study for name in point} - {"affinity"} == {"sigma", "alpha"}
+
+
+def test_each_methods_own_value_decides_a_choice_that_is_taken_out():
+    methods = "methods=[ot3a, {name: ot3a, affinity: knn}]"
+    listed = named("ot3a-table2", methods, "space.affinity=null").listed()
+    tried = {(method["affinity"], *point) for method, point in listed}
+    assert tried == {("rbf", "sigma", "alpha"), ("knn", "k", "alpha")}
+
+
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
@@ -67,7 +87,12 @@ def test_an_override_fixes_a_setting_or_takes_it_out():
         ({"space": {"alpha": {"low": 0.9, "high": 0.1}}}, "below a `high`"),
         ({"space": {"lr": {"low": 0, "high": 1, "log": True}}}, "above zero"),
         ({"space": {"alpha": {"low": 0.1, "high": 0.9}}}, "needs `steps`"),
-        ({"space": {"k": {"values": [3], "when": {"affinity": "knn"}}}}, "must come before"),
+        ({"space": {"k": k_when(affinity="knn"), "affinity": BOTH}}, "must come before"),
+        ({"space": {"k": k_when(affinity="knn")}}, "No `when` of the space is ever met"),
+        ({"space": {"k": k_when(afinity="knn")}}, "Did you mean 'affinity'"),
+        ({"space": {"affinity": BOTH, "k": k_when(affinity="KNN")}}, "'rbf' or 'knn', not 'KNN'"),
+        ({"space": {"affinity": "knn", "k": k_when(affinity="KNN")}}, "'rbf' or 'knn', not 'KNN'"),
+        ({"space": {"alpha": [0.2, 0.8], "k": k_when(alpha=0.5)}}, "not among the choices"),
         ({"metric": "f1"}, "Unknown metric"),
         ({"trials": 0}, "trials"),
         ({"select": "none", "search": "optuna"}, "from the test stream"),

@@ -37,14 +37,22 @@ class Sweep:
         self.metrics = list(dict.fromkeys([self.metric, *usual]))
         # A stopped trial was scored on a part of the stream, and cannot be compared with these.
         self.finished = self.results.query("status == 'finished'").dropna(subset=self.metric)
+        self.skipped = self.results.query("status != 'failed'").dropna(subset="skipped")
         self.settings = [column(name) for name in self.spec["space"]]
         if self.results["label"].nunique() > 1:
             self.settings.insert(0, "label")
 
     def account(self) -> str:
-        """How the trials ended, and on which rows they were scored."""
+        """How the trials ended, what they left out, and on which rows they were scored."""
         counts = self.results.drop_duplicates("trial")["status"].value_counts()
         ended = "Trials: " + ", ".join(f"{count} {status}" for status, count in counts.items())
+        if len(self.skipped):
+            ended += (
+                f". The scores leave out skipped runs: {len(self.skipped)} of {len(self.results)}"
+            )
+        for name, axis in self.spec["space"].items():
+            if axis["when"] and self.results[column(name)].isna().all():
+                ended += f". No trial met the `when` of {name}"
         split, select = self.spec["split"], self.spec["select"]
         if select == "none":
             rows = (
@@ -55,17 +63,20 @@ class Sweep:
                 f"({split}), so the best score here overstates what tuning would gain."
             )
         return (
-            f"{ended}. They were compared by {METRIC_NAMES[self.metric]} {SELECTIONS[select]}. "
+            f"{ended}. Trials were compared by {METRIC_NAMES[self.metric]} {SELECTIONS[select]}. "
             f"Only the winner and the defaults were scored on the test stream ({split})."
         )
 
     def tables(self) -> list[Table]:
-        """The trials' scores, the reasons of those that failed, and the winner's test."""
+        """The trials' scores, the reasons for failures and skips, and the winner's test."""
         tables = [self._scores()] if len(self.finished) else []
         failed = self.results.query("status == 'failed'")
         reasons = failed.groupby(failed["error"].fillna(failed["skipped"]), sort=False)["trial"]
         if rows := [[listing(trials.unique().tolist()), reason] for reason, trials in reasons]:
             tables.append(Table("Failed trials", ["trials", "reason"], rows[:MAX_TABLE_ROWS]))
+        skips = self.skipped[["task", "backbone_label", "label", "skipped"]].drop_duplicates()
+        if rows := skips.to_numpy().tolist():
+            tables.append(Table("Skipped runs", ["task", "backbone", "method", "reason"], rows))
         return tables + ([self._test()] if (self.out / TEST).exists() else [])
 
     def sections(self) -> list[Section]:

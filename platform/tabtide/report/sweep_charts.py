@@ -19,6 +19,7 @@ HEAT_CELLS = 6
 MAX_HEAT_MAPS = 15
 WIDE_RANGE = 30
 """Positive values that span this ratio get a logarithmic axis."""
+TWO_DECADES = 100
 
 
 def spell(value: Any) -> str:
@@ -50,7 +51,11 @@ def curve(runs: pd.DataFrame, setting: str, metrics: list[str]) -> Chart:
             legendgroup=line.legendgroup,
             showlegend=False,
         )
-    return Chart(setting, figure.update_xaxes(exponentformat="e", minorloglabels="none"))
+    figure.update_xaxes(exponentformat="e", minorloglabels="none")
+    if options["log_x"] and points["x"].max() < TWO_DECADES * points["x"].min():
+        # The axis may hold a single power of ten, so its 2s and 5s are labelled too.
+        figure.update_xaxes(dtick="D2", minorloglabels="complete")
+    return Chart(setting, figure)
 
 
 def importances(trials: pd.DataFrame, settings: list[str], metric: str) -> pd.Series:

@@ -8,7 +8,8 @@ import pandas as pd
 
 from tabtide import storage
 from tabtide.data.writing import write_table
-from tabtide.experiments.results import COLUMNS, KINDS, LABELS
+from tabtide.experiments.plan import Run
+from tabtide.experiments.results import COLUMNS, LABELS, _label, _varying
 from tabtide.experiments.spec import Spec
 from tabtide.sweeps.search import Search
 from tabtide.sweeps.stage import Stage
@@ -43,23 +44,44 @@ def column(setting: str) -> str:
 
 def _table(tuner: Tuner, trials: list[Trial], stages: Sequence[Stage]) -> pd.DataFrame:
     """One row for each trial on each stage."""
+    options = {"objective": tuner.objective, "batch_size": tuner.batch_size}
+    methods = _told_apart("method", [options | entry for entry in tuner.methods])
+    places = _places([stage.evaluator.run for stage in stages])
     rows = []
     for trial in trials:
-        about = {"trial": trial.number, "status": trial.status, "label": trial.label}
+        about: dict[str, Any] = {"trial": trial.number, "status": trial.status}
         about |= {column(name): trial.settings.get(name) for name in tuner.space}
         if tuner.search == "one_at_a_time":
             about["varied"] = next(reversed(trial.point), None)
-        outcomes = trial.outcomes or [{"error": trial.error}] * len(stages)
-        for stage, outcome in zip(stages, outcomes, strict=True):
-            run = trial.run(stage.evaluator.run)
-            row = {key: vars(run)[key] for key in ("task", "stream", "decrement", "seed")}
-            for kind in KINDS:
-                row[kind] = vars(run)[kind]["name"]
-                row[LABELS[kind]] = run.labels.get(kind, row[kind])
-            rows.append(row | about | {"split": stage.origin} | outcome)
+        method = methods[tuner.methods.index(trial.entry)]
+        refused = {"error": trial.refusal} if trial.refusal else {}
+        outcomes = trial.outcomes or [{}] * len(stages)
+        for stage, place, outcome in zip(stages, places, outcomes, strict=True):
+            rows.append(place | method | about | {"split": stage.origin} | refused | outcome)
     table = pd.DataFrame(rows)
     ordered = dict.fromkeys([*COLUMNS, "trial", "status", *table.columns, "skipped", "error"])
     return table.reindex(columns=list(ordered)).astype({"rows": "Int64"})
+
+
+def _places(runs: list[Run]) -> list[dict[str, Any]]:
+    """The columns that name each stage."""
+    places = [{key: vars(r)[key] for key in ("task", "stream", "decrement", "seed")} for r in runs]
+    for kind in ("backbone", "imputer"):
+        entries = [vars(run)[kind] | {"label": run.labels.get(kind)} for run in runs]
+        places = [a | b for a, b in zip(places, _told_apart(kind, entries), strict=True)]
+    return places
+
+
+def _told_apart(kind: str, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Each entry's name, its label, and the settings in which those of its name differ."""
+    varying, described = _varying(entries), []
+    for entry in entries:
+        name = entry["name"]
+        differing = {key: entry[key] for key in varying[name] if key != "label"}
+        label = entry.get("label") or _label(kind, name, differing)
+        own = {column(k) if kind == "method" else f"{kind}_{k}": v for k, v in differing.items()}
+        described.append({kind: name, LABELS[kind]: label} | own)
+    return described
 
 
 def _job(tuner: Tuner, winner: Trial) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import pandas as pd
 from rich.progress import Progress
 
 from tabtide.data.tasks import load_task
-from tabtide.errors import TabtideError
+from tabtide.errors import TabtideError, listing
 from tabtide.experiments import folder
 from tabtide.experiments.runner import Connect, in_process
 from tabtide.experiments.store import ModelStore
@@ -90,10 +90,22 @@ def _finish(
 
 def _metric(tuner: Tuner, stages: list[Stage]) -> str:
     """The metric by which trials are compared, which every task must have."""
-    metric = tuner.metric or (tuner.objective if stages[0].model.classes else "nrmse")
+    metric = tuner.metric or (_objective(tuner) if stages[0].model.classes else "nrmse")
     for stage in stages:
         if (metric in ("nrmse", "mae")) == bool(stage.model.classes):
             raise TabtideError(f"The task {stage.evaluator.run.task!r} has no {metric}.")
     if tuner.select == "label_free" and metric not in ("accuracy", "balanced_accuracy", "macro_f1"):
         raise TabtideError(f"`label_free` estimates accuracy and F1 scores, and not {metric}.")
     return metric
+
+
+def _objective(tuner: Tuner) -> str:
+    """The objective that the methods share."""
+    defaults = (tuner.defaults(m) | tuner.searched(m).with_fixed({}) for m in tuner.methods)
+    objectives = sorted({str(values["objective"] or tuner.objective) for values in defaults})
+    if len(objectives) > 1:
+        raise TabtideError(
+            f"The methods have different objectives: {listing(objectives)}. Set `metric` to the "
+            "score that compares them."
+        )
+    return objectives[0]

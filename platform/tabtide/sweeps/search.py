@@ -9,7 +9,7 @@ from optuna.trial import TrialState
 from tabtide.experiments.metrics import LOWER_IS_BETTER
 from tabtide.sweeps.journal import Journal
 from tabtide.sweeps.stage import Pack, Rounds
-from tabtide.sweeps.trial import Trial
+from tabtide.sweeps.trial import Trial, refuse_partial
 from tabtide.sweeps.tuner import Tuner
 
 ROUND = 24
@@ -26,9 +26,8 @@ class Search:
     def __init__(self, tuner: Tuner, journal: Journal, trying: int) -> None:
         self.tuner, self.journal, self.metric = tuner, journal, str(tuner.metric)
         self.trying, self.testing = range(trying), range(trying, len(journal.stages))
-        self.space = tuner.searched()
         self.sign = -1 if self.metric in LOWER_IS_BETTER else 1
-        self.fixed, self.defaults, self.total = tuner.listed(), len(tuner.rivals), tuner.count()
+        self.listed, self.defaults, self.total = tuner.listed(), len(tuner.rivals), tuner.count()
         self.trials: list[Trial] = []
         self.tested: dict[str, list[Trial]] = {}
         """The `winner` and the `defaults`, with their outcomes on the test streams."""
@@ -42,6 +41,7 @@ class Search:
             for rung in RUNGS if self.tuner.early_stopping else RUNGS[-1:]:
                 going = [trial for trial in asked if trial.status == "finished"]
                 yield from self._evaluate(going, self.trying, rung / RUNGS[-1])
+                refuse_partial(self.trials)
                 if rung != RUNGS[-1]:
                     self._stop_weak({trial: asked[trial] for trial in going}, rung)
             for trial, handle in asked.items():
@@ -50,7 +50,9 @@ class Search:
             chosen = {"winner": [winner], "defaults": self.trials[: self.defaults]}
             self.tested = {role: list(map(copy.copy, trials)) for role, trials in chosen.items()}
             both = [trial for trials in self.tested.values() for trial in trials]
-            yield from self._evaluate(both, self.testing, 1)
+            for trial in both:
+                trial.outcomes = []
+            yield from self._evaluate([t for t in both if not t.refusal], self.testing, 1)
 
     def winner(self) -> Trial | None:
         """The best trial among those that went to the end; of equals, the first."""
@@ -71,11 +73,11 @@ class Search:
 
     def _ask(self, study: optuna.Study) -> tuple[Trial, optuna.Trial]:
         number, handle, methods = len(self.trials), study.ask(), self.tuner.methods
-        if number < len(self.fixed):
-            method, point = self.fixed[number]
+        if number < len(self.listed):
+            method, point = self.listed[number]
         else:
             method = methods[handle.suggest_categorical("#method", range(len(methods)))]
-            point = self.space.draw(handle)
+            point = self.tuner.searched(method).draw(handle)
         self.trials.append(Trial(number, self.tuner, method, point))
         return self.trials[-1], handle
 

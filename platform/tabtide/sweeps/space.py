@@ -42,6 +42,19 @@ class Axis(Strict):
         """Whether the values can be counted."""
         return bool(self.values or self.steps)
 
+    @property
+    def fixed(self) -> bool:
+        """Whether there is one value, which then holds in every trial."""
+        return len(self.values or ()) == 1
+
+    def offers(self, value: Any, default: Any) -> bool:
+        """Whether trials can be expected to take this very value."""
+        whole = _is_whole(default)
+        if self.listed:
+            return value in self.choices(whole)
+        assert self.low is not None and self.high is not None
+        return whole and isinstance(value, int) and self.low <= value <= self.high
+
     def applies(self, settings: Settings) -> bool:
         """Whether this setting matters, given the choices before it."""
         return all(settings.get(name) == value for name, value in self.when.items())
@@ -71,12 +84,31 @@ class Axis(Strict):
 
 
 class Space:
-    """The axes of a tuner. A setting whose default is an integer gets whole numbers."""
+    """The axes of a tuner that can count for a method with these defaults."""
 
     def __init__(self, axes: Mapping[str, Axis], defaults: Settings) -> None:
-        self.axes = axes
-        self._whole = {name: type(defaults[name]) is int for name in axes}
+        self._defaults = defaults
+        self._whole = {name: _is_whole(defaults[name]) for name in axes}
+        self.axes: dict[str, Axis] = {}
+        for name, axis in axes.items():
+            if all(self.offers(*condition) for condition in axis.when.items()):
+                # A condition on a setting that has no axis is met for good.
+                when = {other: value for other, value in axis.when.items() if other in axes}
+                self.axes[name] = axis.model_copy(update={"when": when})
         self._choices = {n: a.choices(self._whole[n]) for n, a in axes.items() if a.listed}
+
+    def offers(self, name: str, value: Any) -> bool:
+        """Whether a setting takes a value in some trial. One without an axis keeps its own."""
+        if name not in self._whole:
+            return bool(self._defaults[name] == value)
+        return name in self.axes and self.axes[name].offers(value, self._defaults[name])
+
+    def with_fixed(self, point: Settings) -> Settings:
+        """A point, and each fixed setting that counts there."""
+        for name, axis in self.axes.items():
+            if axis.fixed and axis.applies(self._defaults | point):
+                point = point | {name: self._choices[name][0]}
+        return point
 
     def grid(self) -> Iterator[Settings]:
         """Every combination, lazily."""
@@ -104,3 +136,8 @@ class Space:
             if axis.applies(settings):
                 settings[name] = axis.draw(name, self._whole[name], trial)
         return settings
+
+
+def _is_whole(default: Any) -> bool:
+    """A setting whose default is an integer gets whole numbers."""
+    return type(default) is int

@@ -7,35 +7,32 @@ from typing import Any, Literal
 
 from tabtide.errors import TabtideError
 from tabtide.experiments.plan import Run
-from tabtide.experiments.spec import RunOptions, resolve
-from tabtide.methods import METHODS
-from tabtide.models import BACKBONES
+from tabtide.experiments.spec import RunOptions
 from tabtide.sweeps.space import Settings
 from tabtide.sweeps.stage import Outcome
-from tabtide.sweeps.tuner import BACKBONE, Tuner
+from tabtide.sweeps.tuner import Tuner
 
 
 class Trial:
     """Settings that the method refuses make a failed trial, and the sweep goes on."""
 
     def __init__(self, number: int, tuner: Tuner, method: dict[str, Any], point: Settings) -> None:
-        self.number, self.point = number, point
-        self.label = method.get("label", method["name"])
+        self.number, self.entry, self.point = number, method, point
         self.outcomes: list[Outcome] = []
         """One for each stage."""
         self.stopped = False
         self.refusal: str | None = None
+        """Why the trial cannot compete, whatever its outcomes."""
 
-        training = {k.removeprefix(BACKBONE): v for k, v in point.items() if k.startswith(BACKBONE)}
-        self.method = method | {k: v for k, v in point.items() if not k.startswith(BACKBONE)}
-        self.backbone = tuner.backbones[0] | training if training else None
+        self.method = method
+        self.backbone: dict[str, Any] | None = None
         """None for a trial that uses the spec's own models."""
+        point = tuner.searched(method).with_fixed(point)
         try:
-            self.method = resolve(METHODS, self.method)
-            self.backbone = self.backbone and resolve(BACKBONES, self.backbone)
+            self.method, self.backbone = tuner.entries(method, point)
+            values = tuner.defaults(self.method, self.backbone)
         except TabtideError as error:
-            self.refusal = str(error)
-        values = tuner.defaults(self.method, self.backbone)
+            self.refusal, values = str(error), tuner.defaults(method) | point
         self.settings = {n: values[n] for n, axis in tuner.space.items() if axis.applies(values)}
         """The checked value of each setting of the space that matters to this trial."""
         self._options = {key: values[key] for key in ("batch_size", "objective")}
@@ -63,3 +60,15 @@ class Trial:
         """A metric's mean over the stages on which it is defined."""
         values = [v for o in self.outcomes if not math.isnan(v := o.get(metric, math.nan))]
         return fmean(values) if values and not self.error else math.nan
+
+
+def refuse_partial(trials: list[Trial]) -> None:
+    """Fail each trial that was skipped on a stage where another was scored."""
+    sound = [trial for trial in trials if not trial.error]
+    scored = {i for trial in sound for i, o in enumerate(trial.outcomes) if "skipped" not in o}
+    for trial in sound:
+        if gaps := [o for i, o in enumerate(trial.outcomes) if "skipped" in o and i in scored]:
+            trial.refusal = (
+                f"{gaps[0]['skipped']} Other trials were scored there, so the means cannot be "
+                "compared. Sweep each backbone or task on its own."
+            )

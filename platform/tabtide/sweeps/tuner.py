@@ -10,7 +10,9 @@ from pydantic import Field, field_validator, model_validator
 from tabtide.errors import TabtideError, unknown
 from tabtide.experiments.metrics import METRICS
 from tabtide.experiments.plan import MAX_RUNS
-from tabtide.experiments.spec import Spec
+from tabtide.experiments.spec import Spec, resolve
+from tabtide.methods import METHODS
+from tabtide.models import BACKBONES
 from tabtide.registry import Count, Seed
 from tabtide.sweeps.space import Axis, Settings, Space
 
@@ -34,7 +36,7 @@ class Tuner(Spec):
     select: Select = "target_validation"
     """What picks the winner. With `none` there is no winner, and trials are scored on `split`."""
     metric: str | None = None
-    """By default the objective, or `nrmse` for regression."""
+    """By default the methods' objective, or `nrmse` for regression."""
     unlabelled: Path | None = None
     """A table of deployed rows for `label_free`, in place of the target's validation rows."""
     search_seed: Seed = 0
@@ -64,18 +66,40 @@ class Tuner(Spec):
 
     @model_validator(mode="after")
     def _sound_space(self) -> Self:
-        for entry, name in itertools.product(self.methods, self.space):
+        named = [n for name, axis in self.space.items() for n in (name, *axis.when)]
+        for entry, name in itertools.product(self.methods, named):
             if name not in (known := self.defaults(entry)):
                 raise unknown(f"setting of {entry['name']}:", name, known)
         for place, (name, axis) in enumerate(self.space.items()):
             if self.enumerated and not axis.listed:
                 raise TabtideError(f"A grid needs `steps` for the range of {name}, or a list.")
-            if late := set(axis.when) - set(list(self.space)[:place]):
+            if late := set(axis.when) & set(list(self.space)[place:]):
                 raise TabtideError(f"{name} depends on {late.pop()}, which must come before it.")
-        if self.trains and len(self.backbones) > 1:
+        if any(name.startswith(BACKBONE) for name in named) and len(self.backbones) > 1:
             raise TabtideError("A space with settings of the backbone needs a single backbone.")
         if self.trains and self.workers > 1:
             raise TabtideError("Trials train side by side, on one worker each. Set `workers: 1`.")
+        return self
+
+    @model_validator(mode="after")
+    def _sound_conditions(self) -> Self:
+        """A choice that is fixed or left to the method may rule an axis out. A slip may not."""
+        method = self.methods[0]
+        conditions = [(n, *pair) for n, axis in self.space.items() for pair in axis.when.items()]
+        for name, other, value in conditions:
+            where = f"{name} counts when {other} is {value!r}"
+            try:
+                self.entries(method, {other: value})
+            except TabtideError as error:
+                raise TabtideError(f"{where}, which cannot be. {error}") from None
+            axis = self.space.get(other)
+            if axis and not axis.fixed and not axis.offers(value, self.defaults(method)[other]):
+                raise TabtideError(
+                    f"{where}, which is not among the choices of {other}. List it there, or take "
+                    f"{name} out with space.{name}=null."
+                )
+        if not any(self.searched(entry).axes for entry in self.methods):
+            raise TabtideError("No `when` of the space is ever met. Add the settings they name.")
         return self
 
     @model_validator(mode="after")
@@ -113,9 +137,16 @@ class Tuner(Spec):
         names = {"name", "label", f"{BACKBONE}name", f"{BACKBONE}label"}
         return {k: v for k, v in (options | method | training).items() if k not in names}
 
-    def searched(self) -> Space:
-        """The space, with the types of its settings."""
-        return Space(self.space, self.defaults(self.methods[0]))
+    def entries(self, method: Settings, point: Settings) -> tuple[Settings, Settings | None]:
+        """The checked method at a point, and the backbone if the point has settings of it."""
+        training = {k.removeprefix(BACKBONE): v for k, v in point.items() if k.startswith(BACKBONE)}
+        adapting = {k: v for k, v in point.items() if not k.startswith(BACKBONE)}
+        backbone = resolve(BACKBONES, self.backbones[0] | training) if training else None
+        return resolve(METHODS, method | adapting), backbone
+
+    def searched(self, method: dict[str, Any]) -> Space:
+        """The space, as it is for one of the methods."""
+        return Space(self.space, self.defaults(method))
 
     def listed(self) -> list[tuple[dict[str, Any], Settings]]:
         """The trials that no sampler draws, each as a method's entry and a point of the space."""
@@ -123,9 +154,8 @@ class Tuner(Spec):
         listed: list[tuple[dict[str, Any], Settings]] = [(entry, {}) for entry in self.rivals]
         if not self.enumerated:
             return listed
-        space = self.searched()
-        walk = space.grid if self.search == "grid" else space.one_at_a_time
-        pairs = ((method, point) for method in self.methods for point in walk())
+        walk = Space.grid if self.search == "grid" else Space.one_at_a_time
+        pairs = ((m, point) for m in self.methods for point in walk(self.searched(m)))
         points = list(itertools.islice(pairs, MAX_RUNS + 1))
         if len(points) > MAX_RUNS:
             raise TabtideError(f"The grid has over {MAX_RUNS:,} points. Set `search: random`.")
