@@ -62,6 +62,11 @@ def test_a_split_as_two_files():
     assert rows(task, SPLITS[3:]) == list(range(600, 700))
 
 
+@pytest.mark.parametrize("file", ["v1.2", "v1.2.csv", "v1.2.CSV.gz", "v1.2.parquet"])
+def test_a_task_is_named_by_its_file_without_the_ending(file):
+    assert TableTask.parse({"table": file, "target": "y"}).label == "v1.2"
+
+
 def test_with_no_split_a_fifth_is_scored():
     assert [len(part) for part in load().splits.values()] == [384, 96, 120]
 

@@ -132,6 +132,35 @@ def test_an_unsupported_pair_is_a_skipped_row(job, tmp_path):
     assert "not a torch network" in results["skipped"][1]
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_a_method_that_diverges_is_a_skipped_row(job, tmp_path):
+    methods = ["source", {"name": "tent", "lr": 1e30}]
+    results = run_spec(Spec.parse(job | {"methods": methods}), tmp_path)
+    assert results["accuracy"].notna().tolist() == [True, False]
+    assert "diverged" in results["skipped"][1]
+
+
+def test_entries_that_differ_only_in_their_label_are_refused(job, tmp_path):
+    methods = [{"name": "ot3a", "label": label} for label in "AB"]
+    with pytest.raises(TabtideError, match="only in their label: 'A', 'B'"):
+        run_spec(Spec.parse(job | {"methods": methods}), tmp_path)
+
+
+def test_a_missing_extra_is_refused_before_any_work(job, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "xgboost", None)
+    with pytest.raises(TabtideError, match=r"pip install .*xgboost"):
+        run_spec(Spec.parse(job | {"backbones": ["mlp", "xgboost"]}), tmp_path, connect=None)
+
+
+def test_runs_and_sweeps_keep_out_of_each_others_folders(job, tmp_path):
+    run_spec(Spec.parse(job), tmp_path)
+    with pytest.raises(TabtideError, match="results of a run"), folder.claim(tmp_path, "sweep"):
+        pass
+    write_yaml(tmp_path / "spec.yaml", {"space": {}})
+    with pytest.raises(TabtideError, match="results of a sweep"):
+        run_spec(Spec.parse(job), tmp_path)
+
+
 def test_a_folder_has_one_writer_and_keeps_a_users_files(job, tmp_path):
     with folder.claim(tmp_path / "busy"), pytest.raises(TabtideError, match="Another run"):
         run_spec(Spec.parse(job), tmp_path / "busy")

@@ -38,8 +38,8 @@ def predictions(out, key):
     return pd.read_parquet(run_folder(out, key) / "predictions.parquet")
 
 
-@pytest.mark.parametrize("share, count", [(0, 0), (0.2, 1), (0.35, 2), (0.8, 4), (0.99, 4)])
-def test_a_degree_is_that_share_of_the_columns_rounded_and_never_all(share, count):
+@pytest.mark.parametrize("share, count", [(0, 0), (0.04, 1), (0.35, 2), (0.8, 4), (0.99, 4)])
+def test_a_degree_is_that_share_of_the_columns_rounded_but_never_none_or_all(share, count):
     assert len(Removal().choose(NAMES, share, seed=0)) == count
 
 

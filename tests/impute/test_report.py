@@ -74,6 +74,22 @@ def test_single_columns_orders_and_late_removals_have_their_charts(tasks, tmp_pa
     assert len(cells(tmp_path, "sizes-nrmse-by-removal")) == 5
 
 
+def test_a_late_removal_keeps_the_models_name(tasks, tmp_path):
+    entries = [0, 0.4, {"share": 0.4, "after": 0.5}]
+    report(tmp_path, tasks=tasks[:1], backbones=BACKBONES[1:], decrements=entries)
+    rows = cells(tmp_path, "kinds-accuracy-by-share-absent")
+    assert list(rows) == ["g20", "g20, from 50% of the stream"]
+
+
+def test_a_mean_names_the_tasks_that_it_covers(tasks, tmp_path):
+    third = tasks[0] | {"name": "fewer", "drop": "age"}
+    report(tmp_path, tasks=[*tasks, third], backbones=BACKBONES[1:])
+    both = cells(tmp_path, "mean-of-2-classification-tasks-g20-shuffled-stream")["source"]
+    assert "accuracy" in both
+    assert "nRMSE" not in both
+    assert list(cells(tmp_path, "sizes-g20-shuffled-stream")["source"]) == ["nRMSE", "MAE"]
+
+
 def test_the_terminal_gets_two_short_tables(tasks, tmp_path, cli):
     grid = {"backbones": BACKBONES[:1], "methods": ["source"], "decrements": [0, 0.2, 0.4, 0.8]}
     (tmp_path / "job.yaml").write_text(json.dumps({"tasks": tasks, **grid}))

@@ -40,18 +40,24 @@ def run(
     address: Address = None,
 ) -> None:
     """Train source models, stream shifted rows through the methods, and write a report."""
+    from tabtide.experiments.folder import command_of
     from tabtide.experiments.mirror import output
     from tabtide.experiments.runner import run_spec
     from tabtide.experiments.spec import Spec, read_spec
+    from tabtide.report import SCORED
 
     overrides = overrides or []
     if "=" in job and not Path(job).is_file():
         job, overrides = "quickstart", [job, *overrides]
-    spec = Spec.parse(read_spec("jobs", job, overrides))
+    if command_of(given := read_spec("jobs", job, overrides)) == "sweep":
+        raise TabtideError(f"A spec with a `space` is a sweep. Start it with: tabtide sweep {job}")
+    spec = Spec.parse(given)
     with output(out) as folder:
         with progress() as bars:
             results = run_spec(spec, folder, data, connection(local, address), bars)
         _show_results(results)
+        if spec.split != "ood_test":
+            say(f"\n{SCORED[spec.split]}")
         publish(folder, out)
 
 
@@ -90,11 +96,14 @@ def _show_results(results: "pd.DataFrame") -> None:
     for reason in results["skipped"].dropna().unique():
         say(f"Skipped: {reason}")
     scored = results[results["skipped"].isna()]
-    few = scored.groupby(CONDITIONS).ngroups <= MAX_TABLES and scored["label"].nunique() > 1
+    groups = scored.groupby(CONDITIONS).ngroups
+    few = groups <= MAX_TABLES and scored["label"].nunique() > 1
     if studies_absence(scored) and not few:
         tables = decrement_summary(scored)
-    elif len(tables := summary_tables(scored)) == 1 and scored["task"].nunique() > 1:
-        tables = [*task_tables(scored, ["balanced_accuracy", "nrmse"]), *tables]
+    elif groups == 1 and scored["task"].nunique() > 1:
+        tables = [*task_tables(scored, ["balanced_accuracy", "nrmse"]), *summary_tables(scored)]
+    else:
+        tables = summary_tables(scored)
     for table in tables[:MAX_TABLES]:
         show(table.title, table.header, table.rows)
     if len(tables) > MAX_TABLES:

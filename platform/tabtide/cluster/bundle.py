@@ -8,14 +8,11 @@ from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from tabtide import shipped, storage
 from tabtide.errors import TabtideError
+from tabtide.experiments import paths
 
 MAX_BYTES = 100 * 2**20
 """The most that Ray's Jobs API takes."""
 SPEC, DATA = "spec.yaml", "data"
-_TABLES = ("table", "file", "unlabelled")
-"""Keys that always name a file."""
-_SETTINGS = ("description", "reply", "local_model", "base")
-"""Settings of an imputer or a backbone that name a file if there is one."""
 
 
 class Bundle:
@@ -34,19 +31,9 @@ class Bundle:
             if not any(part.startswith(".") or part == "__pycache__" for part in parts):
                 self.files[str(PurePosixPath(name, *parts))] = file
 
-    def relocate(self, node: Any, nested: bool = False) -> Any:
+    def relocate(self, spec: dict[str, Any]) -> dict[str, Any]:
         """Take along the files that a spec names, and return it with their names on the cluster."""
-        if isinstance(node, list):
-            return [self.relocate(each, nested) for each in node]
-        if not isinstance(node, dict):
-            return node
-        keys = (*_TABLES, *_SETTINGS) if nested else _TABLES
-        return {
-            key: self._place(key, value)
-            if key in keys and isinstance(value, str)
-            else self.relocate(value, nested or key in ("backbones", "imputers"))
-            for key, value in node.items()
-        }
+        return paths.map_paths(spec, self._place)
 
     def write(self, path: Path, spec: dict[str, Any] | None = None) -> None:
         """Write the zip file. The same contents give the same bytes, which Ray uploads once."""
@@ -62,10 +49,10 @@ class Bundle:
 
     def _place(self, key: str, value: str) -> str:
         path = Path(value).expanduser()
-        if not value or not path.exists():
-            if key in _TABLES and not value.startswith("/"):
-                raise TabtideError(f"{value} does not exist.")
-            return value  # a file on the head node, or the name of something shipped
+        if key in paths.TABLES and not path.exists() and not value.startswith("/"):
+            raise TabtideError(f"{path.resolve()} does not exist.")
+        if key in paths.STORES or not (path.exists() and paths.is_path(key, value)):
+            return value  # a place on the head node, or a name
         place = self.places.setdefault(path, f"files/{len(self.places)}/{path.absolute().name}")
         self.add(path, place)
         return place

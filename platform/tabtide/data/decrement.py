@@ -13,6 +13,7 @@ from tabtide.registry import LISTED
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Pick = Literal["random", "least", "most", "each", "named"]
 MAX_RANKING_ROWS = 50_000
+ALL_COLUMNS = "all columns"
 
 
 class Removal(NamedTuple):
@@ -29,10 +30,13 @@ class Removal(NamedTuple):
         """The fields that differ from their defaults."""
         return {k: v for k, v in self._asdict().items() if v != self._field_defaults[k]}
 
-    def describe(self, share: float) -> str:
-        """The removal in words that are the same for every table and seed."""
+    def describe(self, share: float, lacking: Sequence[str] = ()) -> str:
+        """The removal in words that no seed changes, with the columns that the table lacks."""
+        if lacking:
+            never = f"without {', '.join(lacking)}"
+            return f"{never}, and {self.describe(share)}" if share else never
         if not share:
-            return "all columns"
+            return ALL_COLUMNS
         what = {
             "random": f"{100 * share:g}% absent",
             "each": "each column absent in turn",
@@ -108,8 +112,9 @@ def importance(source: Source) -> dict[str, float]:
 
 
 def _first(names: list[str], share: float) -> list[str]:
-    """That share of the names, rounded, but never all of them."""
-    return names[: min(round(share * len(names)), len(names) - 1)]
+    """That share of the names, rounded, but at least one and never all."""
+    count = max(round(share * len(names)), 1) if share else 0
+    return names[: min(count, len(names) - 1)]
 
 
 def _check(chosen: list[str], names: list[str]) -> None:

@@ -57,21 +57,33 @@ class Feed:
         earlier = (self._journal / f"{i}.safetensors" for i in range(number - 1))
         parts = [*(trees.unpack(path.read_bytes()) for path in earlier), part]
         scores, predictions, priors = map(np.concatenate, zip(*parts, strict=True))
-        self._finish(Output(scores, predictions), priors, receipt)
+        if np.isfinite(scores).all():
+            self._score(Output(scores, predictions), priors, receipt)
+        else:
+            reason = "diverged, and its predictions are not numbers. Try a lower lr."
+            record_skip(self.folder, self.run, f"{self.run.method['name']} {reason}")
+        shutil.rmtree(self._journal, ignore_errors=True)
+        self.finished()
 
-    def _finish(self, output: Output, priors: np.ndarray, receipt: Receipt) -> None:
+    def _score(self, output: Output, priors: np.ndarray, receipt: Receipt) -> None:
         with storage.atomic(self.folder / "predictions.parquet") as draft:
             self.evaluator.predictions(output).to_parquet(draft)
         with storage.atomic(self.folder / "trace.parquet") as draft:
             self.evaluator.trace(output, priors).to_parquet(draft)
+        lacking = self.evaluator.rows.absent_columns
         result = {
             "format": storage.FORMAT,
             "run": vars(self.run),
             "target": self.model.target.model_dump(),
-            "absent": self.evaluator.removed,
+            "absent": sorted({*self.evaluator.removed, *lacking}),
+            "lacking": lacking,
             "insights": receipt.insights,
             "scores": self.evaluator.scores(output),
         }
         storage.write_json(self.folder / RESULT, result)
-        shutil.rmtree(self._journal, ignore_errors=True)
-        self.finished()
+
+
+def record_skip(folder: Path, run: Run, reason: str, final: bool = True) -> None:
+    """Record why a run has no scores. Unless that is final, the next command tries it again."""
+    record = {"format": storage.FORMAT, "run": vars(run), "skipped": reason, "final": final}
+    storage.write_json(folder / RESULT, record)

@@ -1,6 +1,7 @@
 """From a spec to its runs."""
 
 import itertools
+import logging
 import math
 from dataclasses import dataclass, field
 from functools import cache
@@ -12,11 +13,15 @@ from tabtide.data.decrement import Decrement
 from tabtide.data.source import Source
 from tabtide.data.streams import Stream
 from tabtide.data.tasks import Task
-from tabtide.errors import TabtideError
+from tabtide.errors import TabtideError, listing
+from tabtide.experiments.review import review
 from tabtide.experiments.spec import RunOptions, Spec, Split
 from tabtide.methods.method import Objective
+from tabtide.models import BACKBONES
 from tabtide.models.model import Model
 from tabtide.storage import digest
+
+log = logging.getLogger(__name__)
 
 MAX_RUNS = 100_000
 VERSION = version("tabtide")
@@ -69,11 +74,15 @@ def check_size(spec: Spec) -> None:
 
 
 def plan(spec: Spec, task: Task) -> list[Run]:
-    """The spec's runs on one task, those of each model together."""
+    """The spec's runs on one task, those of each model together. It refuses what cannot run."""
     if spec.split not in task.splits:
         raise TabtideError(f"The task {task.name!r} has no {spec.split} rows.")
-    runs = {}
+    for backbone in spec.backbones:
+        BACKBONES[backbone["name"]].check_installed()
     source = cache(lambda: task_source(task))
+    for note in review(task, spec.split, source):
+        log.warning(note)
+    runs: dict[str, Run] = {}
     removals = [pair for entry in _decrements(spec) for pair in entry.removals(source)]
     grid = itertools.product(
         spec.backbones, spec.seeds, spec.streams, removals, spec.imputers, spec.methods
@@ -95,7 +104,12 @@ def plan(spec: Spec, task: Task) -> list[Run]:
             labels={kind: entry["label"] for kind, entry in entries.items() if "label" in entry},
             removal=removal.changes(),
         )
-        runs[run.key] = run
+        if (twin := runs.setdefault(run.key, run)).labels != run.labels:
+            labels = sorted(label for _, label in twin.labels.items() ^ run.labels.items())
+            raise TabtideError(
+                f"Two entries differ only in their label: {listing(labels)}. Remove one, or change "
+                "a setting."
+            )
     return list(runs.values())
 
 

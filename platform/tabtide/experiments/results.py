@@ -10,6 +10,7 @@ import pandas as pd
 
 from tabtide import storage
 from tabtide.data.decrement import Removal
+from tabtide.errors import TabtideError
 from tabtide.experiments.feed import RESULT
 from tabtide.experiments.metrics import METRICS
 from tabtide.experiments.plan import Run
@@ -29,9 +30,19 @@ def run_folder(out: Path, key: str) -> Path:
     return out / "runs" / key
 
 
+def run_file(out: Path, key: str, name: str) -> Path:
+    """A file that a finished run must have."""
+    if not (path := run_folder(out, key) / name).is_file():
+        raise TabtideError(
+            f"{path} is missing, and a report needs the whole of `runs`. Restore that folder, or "
+            "run the spec.yaml beside it to make it anew."
+        )
+    return path
+
+
 def read_result(out: Path, key: str) -> dict[str, Any]:
     """A finished run's record: its scores, or the reason why it was skipped."""
-    path = run_folder(out, key) / RESULT
+    path = run_file(out, key, RESULT)
     result = storage.read_json(path)
     storage.check_format(result["format"], path)
     return result
@@ -41,7 +52,7 @@ def collect(out: Path, runs: list[Run]) -> pd.DataFrame:
     """Gather finished runs, with a column for each setting that varies between them."""
     varying = {kind: _varying([_settings(run, kind) for run in runs]) for kind in KINDS}
     shared = [key for key in ("objective", "batch_size") if len({vars(r)[key] for r in runs}) > 1]
-    taken = {*COLUMNS, *shared, "removal", "draw", "after", "absent"}
+    taken = {*COLUMNS, *shared, "split", "removal", "draw", "after", "absent"}
     columns = {}
     for kind in ("method", "backbone", "imputer"):
         keys = {key for keys in varying[kind].values() for key in keys}
@@ -52,7 +63,8 @@ def collect(out: Path, runs: list[Run]) -> pd.DataFrame:
     rows = []
     for run in runs:
         result = read_result(out, run.key)
-        row = {key: vars(run)[key] for key in ("task", "stream", "decrement", "seed", *shared)}
+        own = ("task", "stream", "decrement", "seed", "split", *shared)
+        row = {key: vars(run)[key] for key in own}
         for kind in KINDS:
             settings = _settings(run, kind)
             name = settings["name"]
@@ -61,7 +73,7 @@ def collect(out: Path, runs: list[Run]) -> pd.DataFrame:
             row[LABELS[kind]] = run.labels.get(kind, _label(kind, name, differing))
         removal = Removal(**run.removal)
         row |= {"removal": removal.pick, "draw": removal.draw, "after": removal.after}
-        row["decrement_label"] = removal.describe(run.decrement)
+        row["decrement_label"] = removal.describe(run.decrement, result.get("lacking", []))
         row["absent"] = json.dumps(sorted(result.get("absent", [])), ensure_ascii=False)
         rows.append(row | result.get("scores", {}) | {"skipped": result.get("skipped")})
     table = pd.DataFrame(rows).assign(run=[run.key for run in runs])

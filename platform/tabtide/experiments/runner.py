@@ -15,7 +15,7 @@ from tabtide.errors import UnsupportedError
 from tabtide.experiments import folder, results
 from tabtide.experiments.evaluator import Evaluator, encode_split
 from tabtide.experiments.executor import Executor, LocalExecutor
-from tabtide.experiments.feed import RESULT, Feed
+from tabtide.experiments.feed import RESULT, Feed, record_skip
 from tabtide.experiments.plan import Run, check_size, plan
 from tabtide.experiments.shift import measure_shift, shift_file
 from tabtide.experiments.spec import Spec
@@ -71,9 +71,7 @@ def _feeds(
     """A feed for each run that its model supports. The others are recorded as skipped."""
 
     def skip(run: Run, reason: UnsupportedError, final: bool) -> None:
-        record = {"run": vars(run), "skipped": str(reason), "final": final}
-        path = results.run_folder(out, run.key) / RESULT
-        storage.write_json(path, {"format": storage.FORMAT, **record})
+        record_skip(results.run_folder(out, run.key), run, str(reason), final)
         done()
 
     for key, group in by_model(runs).items():

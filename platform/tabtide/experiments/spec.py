@@ -1,20 +1,18 @@
 """An experiment's spec: read from YAML, overridden from the command line, and checked."""
 
+import os
 from collections.abc import Iterable
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    Discriminator,
-    Field,
-    Tag,
-    field_validator,
-)
+from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
 
 from tabtide.data.decrement import Decrement, Fraction
 from tabtide.data.streams import Stream
 from tabtide.data.tasks import TableTask, task_name
 from tabtide.errors import TabtideError
+from tabtide.experiments.paths import anchored
 from tabtide.impute import IMPUTERS
 from tabtide.methods import METHODS
 from tabtide.methods.method import Objective
@@ -28,13 +26,17 @@ _Decrement = Annotated[
     Annotated[Fraction, Tag("share")] | Annotated[Decrement, Tag("entry")],
     Discriminator(lambda given: "entry" if isinstance(given, dict | Decrement) else "share"),
 ]
+_Text = Annotated[
+    str, BeforeValidator(lambda v: str(v) if isinstance(v, int | float | date) else v)
+]
+_AXES = ("tasks", "backbones", "methods", "imputers", "streams", "decrements", "seeds")
 
 
 class Spec(Strict):
     """A grid of runs: every combination of the listed values."""
 
-    title: str = "tabtide"
-    description: str = ""
+    title: _Text = "tabtide"
+    description: _Text = ""
     tasks: Annotated[list[str | TableTask], LISTED, Field(min_length=1)]
     backbones: Annotated[list[dict[str, Any]], Field(min_length=1, validate_default=True)] = [
         {"name": "mlp"}
@@ -68,7 +70,17 @@ class Spec(Strict):
     """GPUs for each worker and actor; a fraction shares one."""
 
     provenance: dict[str, Any] = {}
-    """Package versions and data hashes. A run writes them, and ignores what it is given."""
+    """Package versions, data hashes and notes. A run writes them, and ignores what it is given."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lists_and_paths(cls, given: Any) -> Any:
+        """Commas make a list, and paths become absolute, so that a written spec runs anywhere."""
+        if not isinstance(given, dict):
+            return given
+        texts = (key for key in _AXES if isinstance(given.get(key), str))
+        lists = {key: [part.strip() for part in given[key].split(",")] for key in texts}
+        return anchored(given | lists, Path.cwd())
 
     @field_validator("models", mode="before")
     @classmethod
@@ -86,9 +98,8 @@ class Spec(Strict):
     @field_validator("tasks")
     @classmethod
     def _distinct_names(cls, tasks: list[str | TableTask]) -> list[str | TableTask]:
-        names = [task_name(task) for task in tasks]
-        if repeated := {name for name in names if names.count(name) > 1}:
-            raise TabtideError(f"Two tasks are called {repeated.pop()!r}. Give each a `name`.")
+        if name := _repeated([task_name(task) for task in tasks]):
+            raise TabtideError(f"Two tasks are called {name!r}. Give each a `name`.")
         return tasks
 
     @field_validator("backbones", "methods", "imputers", mode="before")
@@ -96,13 +107,18 @@ class Spec(Strict):
     def _resolve(cls, given: Any, info: Any) -> list[dict[str, Any]]:
         registry: Any = {"backbones": BACKBONES, "methods": METHODS, "imputers": IMPUTERS}
         entries = given if isinstance(given, list) else [given]
-        return [resolve(registry[info.field_name], entry) for entry in entries]
+        entries = [resolve(registry[info.field_name], entry) for entry in entries]
+        labels = [entry["label"] for entry in entries if "label" in entry]
+        labels += {entry["name"] for entry in entries if "label" not in entry}
+        if label := _repeated(labels):
+            raise TabtideError(f"Two entries are called {label!r}. Give each its own `label`.")
+        return entries
 
 
 class RunOptions(Strict):
     """The keys of a method's entry that are not settings of the method."""
 
-    label: str | None = None
+    label: Annotated[_Text, Field(min_length=1)] | None = None
     objective: Objective | None = None
     batch_size: Count | None = None
 
@@ -122,6 +138,11 @@ def read_spec(folder: str, name: str, overrides: Iterable[str] = ()) -> dict[str
     given = parse_yaml(path.read_bytes(), path)
     if not isinstance(given, dict):
         raise TabtideError(f"{path} is not a spec: it should map keys such as `tasks` to values.")
+    # Not absolute, since `submit` takes an absolute path that is missing here for one on the head.
+    given = anchored(given, os.path.relpath(path.parent.resolve()))
+    overrides = list(overrides)
+    if path != Path(name) and any(override.startswith("tasks=") for override in overrides):
+        given.pop("description", None)  # a shipped one speaks of its own tasks
     for override in overrides:
         key, equals, value = override.partition("=")
         if not equals:
@@ -132,5 +153,9 @@ def read_spec(folder: str, name: str, overrides: Iterable[str] = ()) -> dict[str
             node = node.setdefault(parent, {})
             if not isinstance(node, dict):
                 raise TabtideError(f"In {override!r}, {parent!r} has no keys: set it as a whole.")
-        node[last] = parse_yaml(value, repr(override))
+        node[last] = value if key in ("title", "description") else parse_yaml(value, repr(override))
     return given
+
+
+def _repeated(names: list[str]) -> str | None:
+    return next((name for name in names if names.count(name) > 1), None)

@@ -22,7 +22,7 @@ class ModelStore:
     """A folder of models, which several jobs may share."""
 
     def __init__(self, folder: Path, tasks: Mapping[str, Task]) -> None:
-        self.folder = folder
+        self.folder = folder.expanduser()
         self.refused: dict[str, UnsupportedError] = {}
         """Why a model could not be trained, by its key."""
         self._source = lru_cache(maxsize=1)(lambda name: task_source(tasks[name]))

@@ -35,6 +35,7 @@ class ATLLM(FineTuning, Backbone):
 
     distributed: ClassVar[bool] = True
     probe_rows: ClassVar[int] = 256
+    extra = "peft", "language"
 
     def check(self, source: Source) -> None:
         Base(self.base)  # so that a gated or absent model stops a job before any worker starts

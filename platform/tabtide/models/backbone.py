@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,7 +12,7 @@ from tabtide.data.rows import Rows
 from tabtide.data.schema import Schema
 from tabtide.data.source import Source
 from tabtide.data.target import Target
-from tabtide.errors import TabtideError
+from tabtide.errors import TabtideError, require
 from tabtide.models.team import Team
 
 
@@ -27,6 +28,14 @@ class Backbone(ABC):
     """Whether `outputs` needs `rows.frame`."""
     probe_rows: ClassVar[int] = 16_384
     """Predictions that training may spend on measuring what absent columns cost."""
+    extra: ClassVar[tuple[str, str] | None] = None
+    """An optional module that it needs, and the extra that installs it."""
+
+    @classmethod
+    def check_installed(cls) -> None:
+        """Refuse a missing extra, without the cost of importing one that is there."""
+        if cls.extra and not find_spec(cls.extra[0]):
+            require(*cls.extra)
 
     def check(self, source: Source) -> None:  # noqa: B027  (most backbones take any task)
         """Raise `UnsupportedError` if `fit` would. A grid asks first, and skips the model."""

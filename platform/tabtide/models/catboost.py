@@ -20,6 +20,7 @@ class CatBoost(Boosted):
     """Boosted symmetric trees, to which an unknown number is smaller than any other."""
 
     suffix = "cbm"
+    extra = "catboost", "catboost"
 
     depth: Annotated[int, Field(ge=1, le=16)] = 6
     l2: NonNegative = 3.0

@@ -17,6 +17,8 @@ from tabtide.registry import Count, Positive, Share
 class FTTransformer(Neural):
     """Self-attention over a token for each feature, read out through one more token."""
 
+    extra = "rtdl_revisiting_models", "networks"
+
     lr: Positive = 0.003
     batch_size: Count = 256
     dimension: Count = 32

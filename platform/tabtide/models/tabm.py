@@ -18,6 +18,8 @@ from tabtide.registry import Count, Positive, Share
 class TabM(Neural):
     """Many MLPs that share most of their weights, each trained on a loss of its own."""
 
+    extra = "tabm", "networks"
+
     lr: Positive = 0.005
     batch_size: Count = 256
     members: Count = 16

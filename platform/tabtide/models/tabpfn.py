@@ -111,6 +111,7 @@ class TabPFNv2(InContext):
     """Attention across both cells and rows. Without `weights`, they come from Hugging Face."""
 
     max_features: ClassVar[int] = 500
+    extra = "tabpfn", "tabpfn"
 
     context: Count = 10_000
 

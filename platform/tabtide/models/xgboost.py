@@ -18,6 +18,7 @@ class XGBoost(Boosted):
     """Boosted trees that send an unknown value down each split's default branch."""
 
     suffix = "ubj"
+    extra = "xgboost", "xgboost"
 
     depth: Count = 6
     l2: NonNegative = 1.0

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from tabtide.errors import TabtideError
+from tabtide.experiments.folder import command_of, recorded_spec
 from tabtide.experiments.results import read_results
 from tabtide.report.decrement import decrement_sections, studies_absence
 from tabtide.report.page import Section, write_page
@@ -11,16 +12,21 @@ from tabtide.report.shift import shift_section
 from tabtide.report.streams import stream_sections
 from tabtide.report.sweep import Sweep
 from tabtide.report.tables import Table
-from tabtide.storage import parse_yaml
+
+SCORED = {
+    "ood_test": "The scores are for the target's test rows (ood_test).",
+    "ood_validation": "The scores are for the target's validation rows (ood_validation).",
+    "id_test": "The scores are for held-out source rows (id_test), which have no shift.",
+}
 
 
 def write_report(out: Path) -> Path:
     """Write `report.html` and the exported tables from an output folder's results."""
-    if not (out / "results.csv").is_file():
-        raise TabtideError(f"{out} has no results.csv: it is not the folder of a finished run.")
-    spec = parse_yaml((out / "spec.yaml").read_bytes(), out / "spec.yaml")
-    if "space" in spec:
-        return write_page(out, spec["title"], spec["description"], Sweep(out).sections())
+    if not (out / "results.csv").is_file() or not (spec := recorded_spec(out)):
+        raise TabtideError(f"{out} has no results.csv or no spec.yaml: no run has finished there.")
+    notes = [spec["description"], *spec["provenance"].get("notes", [])]
+    if command_of(spec) == "sweep":
+        return write_page(out, spec["title"], notes, Sweep(out).sections())
     results = read_results(out)
     scored, sections = results[results["skipped"].isna()], []
     if studies_absence(scored):
@@ -33,5 +39,5 @@ def write_report(out: Path) -> Path:
     columns = ["task", "backbone_label", "label", "skipped"]
     if skipped := results[columns].dropna().drop_duplicates().to_numpy().tolist():
         table = Table("Skipped", ["task", "backbone", "method", "reason"], skipped)
-        sections.append(Section("Skipped runs", "Pairs that cannot work together.", [table]))
-    return write_page(out, spec["title"], spec["description"], sections)
+        sections.append(Section("Skipped runs", "These have no scores.", [table]))
+    return write_page(out, spec["title"], [*notes, SCORED[spec["split"]]], sections)

@@ -8,11 +8,10 @@ from typing import Any
 import pandas as pd
 import plotly.express as px
 
-from tabtide.experiments.metrics import LOWER_IS_BETTER
 from tabtide.experiments.results import read_result
 from tabtide.report.page import Chart, Section
 from tabtide.report.style import colours, draw
-from tabtide.report.tables import METRIC_NAMES, Table, cell_table, in_units, mean_cells
+from tabtide.report.tables import METRIC_NAMES, Table, cell_table, decimals, in_units, mean_cells
 
 HEADLINE = ["accuracy", "nrmse"]
 PAPER = ["accuracy", "macro_f1", "nrmse", "mae"]
@@ -81,9 +80,9 @@ def decrement_sections(out: Path, results: pd.DataFrame) -> list[Section]:
 
 def _named(results: pd.DataFrame) -> pd.DataFrame:
     """Add each run's headline score, and names made of only what varies between the runs."""
-    after = results["after"].map(lambda share: f"from {share:.0%} of the stream" if share else "")
-    parts = [results["backbone_label"], results["label"], results["stream"], after]
-    model = _joined(parts, results["backbone_label"])
+    after = results["after"].map(lambda share: f", from {share:.0%} of the stream" if share else "")
+    parts = [results["backbone_label"], results["label"], results["stream"]]
+    model = _joined(parts, results["backbone_label"]) + after
     metric = results["nrmse"].notna().map({False: "accuracy", True: "nRMSE"})
     return results.assign(
         model=model,
@@ -98,8 +97,7 @@ def _named(results: pd.DataFrame) -> pd.DataFrame:
 def _joined(parts: list[pd.Series], default: pd.Series) -> pd.Series:
     if not (varying := [part for part in parts if part.nunique() > 1]):
         return default
-    names = (", ".join(filter(None, words)) for words in zip(*varying, strict=True))
-    return pd.Series(names, default.index).replace("", None).fillna(default)
+    return pd.Series(map(", ".join, zip(*varying, strict=True)), default.index)
 
 
 def _crossed(runs: pd.DataFrame) -> bool:
@@ -190,9 +188,7 @@ def _imputer_items(runs: pd.DataFrame) -> Iterator[Table | Chart]:
 
 
 def _signed(gains: pd.Series, metric: str) -> pd.Series:
-    return in_units(gains, metric).map(
-        ("{:+.3f}" if metric in LOWER_IS_BETTER else "{:+.1f}").format
-    )
+    return in_units(gains, metric).map(f"{{:+.{decimals(gains, metric)}f}}".format)
 
 
 def _loss_charts(runs: pd.DataFrame) -> Iterator[Chart]:

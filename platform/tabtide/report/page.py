@@ -1,6 +1,7 @@
 """Sections of tables and charts, written as one page that needs no network."""
 
 import html
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
 from tabtide import storage
+from tabtide.experiments.folder import MARK
 from tabtide.report.tables import Table
 
 
@@ -38,17 +40,38 @@ def as_text(name: Any) -> str:
     return html.escape(str(name), quote=False).replace("%{", "%&#123;")
 
 
-def write_page(out: Path, title: str, description: str, sections: Iterable[Section]) -> Path:
+def write_page(out: Path, title: str, notes: Iterable[str], sections: Iterable[Section]) -> Path:
     """Write `report.html`, and each table as Markdown and LaTeX in `tables`."""
     sections = [section for section in sections if section.items]
-    for table in (item for s in sections for item in s.items if isinstance(item, Table)):
-        storage.write_bytes(out / "tables" / f"{table.slug}.md", table.markdown().encode())
-        storage.write_bytes(out / "tables" / f"{table.slug}.tex", table.latex().encode())
+    stems = _stems(item for s in sections for item in s.items if isinstance(item, Table))
+    _export(out, stems)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("tabtide.report", "."), autoescape=True, trim_blocks=True
     )
     page = environment.get_template("page.html").render(
-        title=title, description=description, sections=sections, plotly=get_plotlyjs()
+        title=title, notes=notes, sections=sections, stems=stems, plotly=get_plotlyjs()
     )
     storage.write_bytes(out / "report.html", page.encode())
     return out / "report.html"
+
+
+def _stems(tables: Iterable[Table]) -> dict[Table, str]:
+    """Name each table's files by its title, with a number where that name is taken."""
+    named: dict[str, Table] = {}
+    for table in tables:
+        stems = (table.slug if n == 1 else f"{table.slug}-{n}" for n in itertools.count(1))
+        named[next(stem for stem in stems if stem not in named)] = table
+    return {table: stem for stem, table in named.items()}
+
+
+def _export(out: Path, stems: dict[Table, str]) -> None:
+    """Replace the files of the last export, and leave any others alone."""
+    files = {f"{stem}.md": table.markdown() for table, stem in stems.items()}
+    files |= {f"{stem}.tex": table.latex() for table, stem in stems.items()}
+    record = out / MARK / "tables.json"
+    stale = set(storage.read_json(record) if record.exists() else []) - set(files)
+    for path in [path for path in out.glob("tables/*") if path.name in stale]:
+        path.unlink()
+    storage.write_json(record, list(files))
+    for name, text in files.items():
+        storage.write_bytes(out / "tables" / name, text.encode())

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 import plotly.express as px
 
+from tabtide.data.decrement import ALL_COLUMNS
 from tabtide.experiments.metrics import METRICS
 from tabtide.report.page import Chart, Section
 from tabtide.report.style import colours, draw
@@ -16,25 +17,32 @@ HEADLINE = ["balanced_accuracy", "macro_f1", "accuracy", "nrmse"]
 
 def conditions(results: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     """The runs that differ only in task, method and seed, with a name for what they share."""
+    imputers = results["imputer_label"].nunique()
     for _, runs in results.groupby(CONDITIONS, sort=False):
         backbone, stream, decrement, imputer = runs[CONDITIONS].iloc[0]
-        absent = f", {decrement}, {imputer} fill" if runs["decrement"].any() else ""
+        absent = (
+            f", {decrement}, {imputer} fill" if decrement != ALL_COLUMNS or imputers > 1 else ""
+        )
         yield f"{backbone}, {stream} stream{absent}", runs
 
 
 def summary_tables(results: pd.DataFrame) -> list[Table]:
-    """Each method's headline scores, averaged over the tasks."""
+    """Each method's headline scores, averaged over the tasks of one kind."""
     tables = []
-    for name, runs in conditions(results):
-        columns = {
-            METRIC_NAMES[metric]: mean_cells(_on_every_task(runs, metric), "label", metric)
-            for metric in [*HEADLINE, "auroc", "log_loss", "mae"]
+    for name, shared in conditions(results):
+        kinds = shared["nrmse"].isna().map({True: "classification ", False: "regression "})
+        for kind, runs in shared.groupby(kinds):
+            tasks = runs["task"].unique()
             # MAE is in each task's own units.
-            if runs[metric].notna().any() and (metric != "mae" or runs["task"].nunique() == 1)
-        }
-        tasks = runs["task"].unique()
-        scope = tasks[0] if len(tasks) == 1 else f"Mean of {len(tasks)} tasks"
-        tables.append(cell_table(f"{scope}: {name}", "method", columns))
+            metrics = [*HEADLINE, "auroc", "log_loss", *(["mae"] if len(tasks) == 1 else [])]
+            columns = {
+                METRIC_NAMES[metric]: mean_cells(scored, "label", metric)
+                for metric in metrics
+                if len(scored := _on_every_task(runs, metric))
+            }
+            which = kind if kinds.nunique() > 1 else ""
+            scope = tasks[0] if len(tasks) == 1 else f"Mean of {len(tasks)} {which}tasks"
+            tables.append(cell_table(f"{scope}: {name}", "method", columns))
     return tables
 
 
@@ -73,9 +81,9 @@ def score_sections(results: pd.DataFrame) -> list[Section]:
 
 
 def _on_every_task(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
-    """Leave out a method that was skipped on some task: its mean would not be comparable."""
+    """Leave out a method that lacks the score on some task: its mean would not be comparable."""
     scored = runs.dropna(subset=metric)
-    return scored[scored.groupby("label")["task"].transform("nunique") == scored["task"].nunique()]
+    return scored[scored.groupby("label")["task"].transform("nunique") == runs["task"].nunique()]
 
 
 def _gain_charts(results: pd.DataFrame) -> Iterator[Chart]:

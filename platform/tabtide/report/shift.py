@@ -8,7 +8,7 @@ import pandas as pd
 import plotly.express as px
 
 from tabtide import storage
-from tabtide.experiments.results import read_result, run_folder
+from tabtide.experiments.results import read_result, run_file
 from tabtide.experiments.shift import shift_file
 from tabtide.report.page import Chart, Section
 from tabtide.report.style import draw
@@ -31,7 +31,7 @@ def shift_section(out: Path, results: pd.DataFrame) -> Section:
         classes = [str(name) for name in result["target"]["classes"][:MAX_CLASSES]]
         shares = {"source": result["target"]["prior"], "target": shift["target_mix"]}
         if classes and len(unadapted):
-            rows = pd.read_parquet(run_folder(out, key) / "predictions.parquet")
+            rows = pd.read_parquet(run_file(out, key, "predictions.parquet"))
             shares["predicted"] = np.bincount(rows["prediction"], minlength=len(classes)) / len(
                 rows
             )

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import plotly.express as px
 
-from tabtide.experiments.results import read_result, run_folder
+from tabtide.experiments.results import read_result, run_file
 from tabtide.methods.method import describe_insights
 from tabtide.report.page import Chart, Section
 from tabtide.report.scores import conditions
@@ -38,7 +38,7 @@ def stream_sections(out: Path, results: pd.DataFrame) -> list[Section]:
                     color_discrete_map=palette,
                     labels={"value": axis},
                 )
-                yield Chart(f"{axis}: {name}", figure)
+                yield Chart(f"{axis}: {name}", figure.update_xaxes(rangemode="tozero"))
 
     along = [
         *charts("running_balanced_accuracy", "balanced accuracy", 100),
@@ -71,7 +71,7 @@ def _traces(out: Path, runs: pd.DataFrame) -> pd.DataFrame:
     """Each method's trace on each task, averaged over seeds and thinned to what a chart shows."""
     traces = []
     for (task, label), seeds in runs.groupby(["task", "label"], sort=False):
-        own = pd.concat(pd.read_parquet(run_folder(out, k) / "trace.parquet") for k in seeds["run"])
+        own = pd.concat(pd.read_parquet(run_file(out, k, "trace.parquet")) for k in seeds["run"])
         points = own["batch"] * MAX_POINTS // (own["batch"].max() + 1)
         traces.append(own.groupby(points.to_numpy()).mean().assign(task=task, label=label))
     return pd.concat(traces, ignore_index=True)
@@ -80,7 +80,7 @@ def _traces(out: Path, runs: pd.DataFrame) -> pd.DataFrame:
 def _insight_tables(out: Path, results: pd.DataFrame) -> list[Table]:
     rows = []
     for name, runs in list(conditions(results))[:MAX_CHARTS]:
-        for run in runs.drop_duplicates(["task", "method"]).itertuples():
+        for run in runs.drop_duplicates(["task", "label"]).itertuples():
             if any(seen := describe_insights(read_result(out, str(run.run))["insights"])):
                 rows.append([str(run.task), name, str(run.label), *seen])
     header = ["task", "run", "method", "estimated class mix", "columns that moved most"]

@@ -1,5 +1,6 @@
 """Tables of means and standard errors, and their export as Markdown and LaTeX."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -39,7 +40,7 @@ class Best(str):
     best = True
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
     """Rows of plain text under a header."""
 
@@ -49,8 +50,9 @@ class Table:
 
     @property
     def slug(self) -> str:
-        """The name of the exported files."""
-        return re.sub(r"[\W_]+", "-", self.title.lower()).strip("-")[:200]
+        """The title as the name of a file."""
+        words = re.sub(r"[\W_]+", "-", self.title.lower()).strip("-")
+        return words.encode()[:200].decode(errors="ignore")
 
     def markdown(self) -> str:
         """The table in Markdown."""
@@ -80,18 +82,25 @@ def in_units(values: pd.Series, metric: str) -> pd.Series:
     return values if metric in LOWER_IS_BETTER else 100 * values
 
 
+def decimals(values: pd.Series, metric: str) -> int:
+    """The decimals to print. MAE is in the target's units, and keeps three digits however small."""
+    if metric == "mae" and (size := values.abs().median()) > 0:
+        return max(3, 2 - math.floor(math.log10(size)))
+    return 3 if metric in LOWER_IS_BETTER else 1
+
+
 def mean_cells(results: pd.DataFrame, by: str, metric: str, signed: bool = False) -> pd.Series:
     """For each value of `by`, the mean and its standard error over seeds, with the best marked."""
     per_seed = in_units(results.groupby([by, "seed"], sort=False)[metric].mean(), metric)
     stats = per_seed.groupby(level=by, sort=False).agg(["mean", "sem"]).dropna(subset="mean")
-    lower = metric in LOWER_IS_BETTER
-    digits = 3 if lower else 1
-    best = stats["mean"].min() if lower else stats["mean"].max()
+    digits = decimals(stats["mean"], metric)
+    best = stats["mean"].min() if metric in LOWER_IS_BETTER else stats["mean"].max()
 
     def cell(mean: float, error: float) -> str:
         text = f"{mean:{'+' if signed else ''}.{digits}f}"
         text += "" if pd.isna(error) else f" ± {error:.{digits}f}"
-        return Best(text) if len(stats) > 1 and mean == best else text
+        leads = f"{mean:.{digits}f}" == f"{best:.{digits}f}"
+        return Best(text) if len(stats) > 1 and leads else text
 
     return pd.Series(map(cell, stats["mean"], stats["sem"]), stats.index, dtype=object)
 

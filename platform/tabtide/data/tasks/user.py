@@ -1,5 +1,6 @@
 """A user's own table as a task."""
 
+import re
 from dataclasses import replace
 from datetime import date, datetime
 from pathlib import Path
@@ -15,7 +16,7 @@ from tabtide.data.kinds import Kind
 from tabtide.data.moments import dates
 from tabtide.data.notation import numbers
 from tabtide.data.origin import refusal
-from tabtide.data.reading import Dialect, read_like, read_table
+from tabtide.data.reading import DECOMPRESSORS, Dialect, read_like, read_table
 from tabtide.data.source import with_labels
 from tabtide.data.splits import latest, split_validation, validation_choice
 from tabtide.data.target import Problem
@@ -28,6 +29,7 @@ from tabtide.registry import LISTED, Strict
 Value = bool | int | float | str | date
 Name = Annotated[str, Field(coerce_numbers_to_str=True)]
 Names = Annotated[list[Name], LISTED]
+_ENDING = re.compile(rf"\.[a-z]\w*({'|'.join(map(re.escape, DECOMPRESSORS))})?$", re.IGNORECASE)
 
 
 class Split(Strict):
@@ -65,7 +67,7 @@ class TableTask(Strict):
     table: Path
     target: Name | None = None
     split: Split | Literal["tableshift"] | None = None
-    name: str | None = None
+    name: Name | None = None
     task: Problem | None = None
     drop: Names = []
     keep: Names = []
@@ -84,7 +86,7 @@ class TableTask(Strict):
     @property
     def label(self) -> str:
         """The task's name in results: as given, or the file's."""
-        return self.name or self.table.name.partition(".")[0] or self.table.name
+        return self.name or _ENDING.sub("", self.table.name) or self.table.name
 
     @property
     def column(self) -> str | None:
