@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, time
-from itertools import islice, zip_longest
+from itertools import islice
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -18,7 +18,8 @@ from tabtide.errors import TabtideError
 MAX_COLUMNS = 25_000
 DELIMITERS = ("\t", ";", "|", ",")  # on a tie the first wins, since cells often hold commas
 _SNIFFED_ROWS = 200
-_CHUNK_ROWS = 2048
+_CHUNK_ROWS = 256
+_ROW = pa.large_list(pa.large_string())
 
 
 class Grid(NamedTuple):
@@ -84,17 +85,14 @@ def _regular_rows(text: str, delimiter: str) -> int:
 
 def _columns(rows: Iterable[Sequence[str]]) -> list[pa.Array]:
     """Turn rows into columns, a few at a time, since Python's strings take much memory."""
-    chunks, rows = [], iter(rows)
+    chunks, rows = [pa.array([], _ROW)], iter(rows)
     while chunk := list(islice(rows, _CHUNK_ROWS)):
         check_width(max(map(len, chunk)))
-        chunks.append((len(chunk), [pa.array(cells, pa.string()) for cells in zip_longest(*chunk)]))
-    width = max((len(columns) for _, columns in chunks), default=0)
-    return [
-        pa.concat_arrays(
-            [c[i] if i < len(c) else pa.nulls(size, pa.string()) for size, c in chunks]
-        )
-        for i in range(width)
-    ]
+        chunks.append(pa.array(chunk, _ROW))
+    table = pa.concat_arrays(chunks)
+    starts, widths = table.offsets.to_numpy()[:-1], table.value_lengths().to_numpy()
+    places = (pa.array(starts + i, mask=widths <= i) for i in range(widths.max(initial=0)))
+    return [table.values.take(each).cast(pa.string()) for each in places]
 
 
 def _as_text(cell: Any) -> str:
