@@ -10,6 +10,7 @@ from datetime import datetime, time
 from itertools import islice
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
@@ -19,7 +20,6 @@ MAX_COLUMNS = 25_000
 DELIMITERS = ("\t", ";", "|", ",")  # on a tie the first wins, since cells often hold commas
 _SNIFFED_ROWS = 200
 _CHUNK_ROWS = 256
-_ROW = pa.large_list(pa.large_string())
 
 
 class Grid(NamedTuple):
@@ -85,14 +85,20 @@ def _regular_rows(text: str, delimiter: str) -> int:
 
 def _columns(rows: Iterable[Sequence[str]]) -> list[pa.Array]:
     """Turn rows into columns, a few at a time, since Python's strings take much memory."""
-    chunks, rows = [pa.array([], _ROW)], iter(rows)
+    chunks, rows = [], iter(rows)
     while chunk := list(islice(rows, _CHUNK_ROWS)):
-        check_width(max(map(len, chunk)))
-        chunks.append(pa.array(chunk, _ROW))
-    table = pa.concat_arrays(chunks)
-    starts, widths = table.offsets.to_numpy()[:-1], table.value_lengths().to_numpy()
-    places = (pa.array(starts + i, mask=widths <= i) for i in range(widths.max(initial=0)))
-    return [table.values.take(each).cast(pa.string()) for each in places]
+        check_width(width := max(map(len, chunk)))
+        lists, places = pa.array(chunk, pa.list_(pa.string())), np.arange(width)[:, None]
+        short = places >= lists.value_lengths().to_numpy()
+        order = pa.array((places + lists.offsets.to_numpy()[:-1]).ravel(), mask=short.ravel())
+        chunks.append((len(chunk), lists.values.take(order)))
+    width = max((len(cells) // size for size, cells in chunks), default=0)
+    return [
+        pa.concat_arrays(
+            [cells[i * n : (i + 1) * n] or pa.nulls(n, pa.string()) for n, cells in chunks]
+        )
+        for i in range(width)
+    ]
 
 
 def _as_text(cell: Any) -> str:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from tabtide.data import origin
 from tabtide.data.grids import Grid
 from tabtide.data.headers import check_headers, squeeze
-from tabtide.data.notation import CODE, Mark, Numerals, has, matches
+from tabtide.data.notation import CODE, Mark, Numerals, has, matches, plain_decimals
 from tabtide.errors import TabtideError, listing, unknown
 
 log = logging.getLogger(__name__)
@@ -79,16 +79,20 @@ def find_table(grid: Grid) -> Layout:
 
 def typed_frame(table: Layout, text: set[str], decimal: Mark | None) -> pd.DataFrame:
     """Trim the cells, and make numbers of the columns that hold nothing else, but for `text`."""
-    columns, numeric = {}, {}
+    columns, numeric, shown = {}, {}, set[Mark]()
     for name, cells in table.columns.items():
         verbatim = squeeze(name) in text
         cells = cells if verbatim else pc.utf8_trim_whitespace(cells)
         columns[name] = cells = pc.if_else(pc.equal(cells, ""), None, cells)
-        coded = cells.dictionary_encode()
-        if not verbatim and (numerals := Numerals.of(coded.dictionary)).marks:
+        if verbatim:
+            continue
+        if plain_decimals(cells):  # rarely alike, and so the slowest to try spelling by spelling
+            columns[name] = cells.cast(pa.float64())
+            shown.add(".")
+        elif (numerals := Numerals.of((coded := cells.dictionary_encode()).dictionary)).marks:
             numeric[name] = numerals, coded.indices
     # 1,234 and 1.234 are read by the mark that the file's other numbers use.
-    shown = {each.marks[0] for each, _ in numeric.values() if len(each.marks) == 1}
+    shown |= {each.marks[0] for each, _ in numeric.values() if len(each.marks) == 1}
     usual = decimal or (shown.pop() if len(shown) == 1 else "?" if table.delimiter == ";" else None)
     if usual == "," and not decimal and not table.delimiter:
         usual = None  # a sheet's own numbers have points, whatever was typed into it as text

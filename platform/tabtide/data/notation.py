@@ -21,6 +21,7 @@ CODE = r"^0\d+$|^\d{17,}$"
 """Zeros in front, or more digits than a float holds: a number would not give the text back."""
 
 _EMPTY = pa.array(sorted(EMPTY_SPELLINGS))
+_PLAIN = r"^-?(0|[1-9]\d{0,15})(\.\d+)?([eE][+-]?\d+)?$"
 _SPACERS = " '’\u00a0\u2009\u202f"
 _REWRITES = {
     "−": "-",
@@ -74,6 +75,13 @@ class Numerals(NamedTuple):
         plain = pc.replace_substring_regex(self.text, f"[.,{_SPACERS}]".replace(mark, ""), "")
         plain = pc.replace_substring(plain, ",", ".")
         return plain.cast(pa.float64() if has(plain, r"[^-\d]|\d{19}") else pa.int64())
+
+
+def plain_decimals(cells: pa.Array) -> bool:
+    """Whether the cells are bare numbers whose point surely marks decimals, as programs write."""
+    if not has(cells[:64], r"\.(\d\d?|\d{4,})$"):
+        return False
+    return pc.all(pc.match_substring_regex(cells, _PLAIN)).as_py()
 
 
 def numbers(cells: pd.Series, percent: bool = False) -> np.ndarray:
