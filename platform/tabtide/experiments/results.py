@@ -50,7 +50,7 @@ def read_result(out: Path, key: str) -> dict[str, Any]:
 
 def collect(out: Path, runs: list[Run]) -> pd.DataFrame:
     """Gather finished runs, with a column for each setting that varies between them."""
-    varying = {kind: _varying([_settings(run, kind) for run in runs]) for kind in KINDS}
+    varying = {kind: varying_settings([_settings(run, kind) for run in runs]) for kind in KINDS}
     shared = [key for key in ("objective", "batch_size") if len({vars(r)[key] for r in runs}) > 1]
     taken = {*COLUMNS, *shared, "split", "removal", "draw", "after", "absent"}
     columns = {}
@@ -70,7 +70,7 @@ def collect(out: Path, runs: list[Run]) -> pd.DataFrame:
             name = settings["name"]
             differing = {key: settings[key] for key in varying[kind][name]}
             row |= {kind: name} | {columns[kind][key]: value for key, value in differing.items()}
-            row[LABELS[kind]] = run.labels.get(kind, _label(kind, name, differing))
+            row[LABELS[kind]] = run.labels.get(kind, entry_label(kind, name, differing))
         removal = Removal(**run.removal)
         row |= {"removal": removal.pick, "draw": removal.draw, "after": removal.after}
         row["decrement_label"] = removal.describe(run.decrement, result.get("lacking", []))
@@ -87,7 +87,7 @@ def read_results(out: Path, name: str = "results.csv") -> pd.DataFrame:
     return pd.read_csv(out / name, dtype=names, keep_default_na=False, na_values=[""])
 
 
-def _label(kind: str, name: str, differing: dict[str, Any]) -> str:
+def entry_label(kind: str, name: str, differing: dict[str, Any]) -> str:
     """The name, with those of the differing settings that are not at their defaults."""
     usual = {field.name: field.default for field in dataclasses.fields(KINDS[kind][name])}
     changed = [f"{k}={v}" for k, v in differing.items() if k not in usual or v != usual[k]]
@@ -99,7 +99,7 @@ def _settings(run: Run, kind: str) -> dict[str, Any]:
     return vars(run)[kind] | (options if kind == "method" else {})
 
 
-def _varying(entries: list[dict[str, Any]]) -> dict[str, list[str]]:
+def varying_settings(entries: list[dict[str, Any]]) -> dict[str, list[str]]:
     """For each name, the settings that differ between its entries."""
     values: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for entry in entries:

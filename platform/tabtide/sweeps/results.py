@@ -9,7 +9,7 @@ import pandas as pd
 from tabtide import storage
 from tabtide.data.writing import write_table
 from tabtide.experiments.plan import Run
-from tabtide.experiments.results import COLUMNS, LABELS, _label, _varying
+from tabtide.experiments.results import COLUMNS, LABELS, entry_label, varying_settings
 from tabtide.experiments.spec import Spec
 from tabtide.sweeps.search import Search
 from tabtide.sweeps.stage import Stage
@@ -74,11 +74,11 @@ def _places(runs: list[Run]) -> list[dict[str, Any]]:
 
 def _told_apart(kind: str, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Each entry's name, its label, and the settings in which those of its name differ."""
-    varying, described = _varying(entries), []
+    varying, described = varying_settings(entries), []
     for entry in entries:
         name = entry["name"]
         differing = {key: entry[key] for key in varying[name] if key != "label"}
-        label = entry.get("label") or _label(kind, name, differing)
+        label = entry.get("label") or entry_label(kind, name, differing)
         own = {column(k) if kind == "method" else f"{kind}_{k}": v for k, v in differing.items()}
         described.append({kind: name, LABELS[kind]: label} | own)
     return described
