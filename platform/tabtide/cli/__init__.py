@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
+import atexit
+import gc
 import logging
 import sys
 
@@ -28,6 +30,9 @@ for command in (submit.submit, submit.status, submit.logs, submit.stop, submit.f
 
 def main() -> None:
     """Run a command. Bad input and failed file operations end it with one message."""
+    # The collector would walk torch's objects again and again as it is imported, and once at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     logger = logging.getLogger("tabtide")
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)

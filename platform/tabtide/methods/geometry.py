@@ -20,6 +20,8 @@ MAX_CYCLES = 16
 RIDGE = 1e-12
 KEPT_KERNELS = 5
 """RBF affinities that a batch keeps: enough for a grid, and a bound for a random search."""
+FEW_CLASSES = 3
+"""Up to here, a product for each class is faster than one for all."""
 
 Matrix: TypeAlias = Tensor | csr_array
 
@@ -99,6 +101,9 @@ class Geometry:
 
 def gather(matrix: Matrix, values: np.ndarray) -> np.ndarray:
     """Each row's weighted sum of the others' values, which are given as classes by rows."""
+    if len(values) <= FEW_CLASSES:
+        weights = matrix.numpy() if isinstance(matrix, Tensor) else matrix
+        return np.array([weights @ each for each in values])
     if isinstance(matrix, Tensor):
         return torch.mm(torch.from_numpy(values), matrix.T).numpy()
     return np.ascontiguousarray((matrix @ values.T).T)
