@@ -25,3 +25,4 @@ provenance:
   packages: {tabtide: 0.1.0, torch: 2.13.0+cpu, numpy: 2.4.6, pandas: 3.1.2, 
       scikit-learn: 1.9.1, lightgbm: 4.7.0, ray: 2.61.0}
   data: {iris: b6b77b103d3a2219851151d99b3199dcf12d1f1926fa32794151844922803ed2}
+  notes: []
