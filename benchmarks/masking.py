@@ -5,6 +5,7 @@ python benchmarks/masking.py --table heart --table concrete --seeds 1 --backbone
 """
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 
 import pandas as pd
@@ -25,12 +26,14 @@ DEGREES = (0.2, 0.4, 0.6, 0.8)
 NAMES = [table.name for table in TABLES]
 
 
-def main(table: list[str] = NAMES, seeds: int = 3, backbone: str = DEFAULT_BACKBONE) -> None:
-    """Accuracy in percent, or nRMSE, as the mean over seeds and degrees."""
+def main(
+    table: list[str] = NAMES, seeds: int = 3, draws: int = 3, backbone: str = DEFAULT_BACKBONE
+) -> None:
+    """Accuracy in percent, or nRMSE, as the mean over seeds, degrees and draws of the columns."""
     results: dict[str, dict[str, pd.Series]] = {"classification": {}, "regression": {}}
     for task in map(load_task, table):
         with limited_threads(1):
-            scores = [pair for seed in range(seeds) for pair in measure(task, backbone, seed)]
+            scores = [p for seed in range(seeds) for p in measure(task, backbone, seed, draws)]
         means = pd.DataFrame(scores).groupby(0, sort=False)[1].mean()
         results[task.options["task"]][task.name] = means
         print(task.name, means.round(4).to_dict(), flush=True)
@@ -41,13 +44,13 @@ def main(table: list[str] = NAMES, seeds: int = 3, backbone: str = DEFAULT_BACKB
             show(title, ["", *frame.columns], rows)
 
 
-def measure(task: Task, backbone: str, seed: int) -> Iterator[tuple[str, float]]:
+def measure(task: Task, backbone: str, seed: int, draws: int) -> Iterator[tuple[str, float]]:
     """The score of each way to meet absent columns, at each degree."""
     masked, plain = (fit(task, backbone, seed, masking) for masking in (True, False))
     yield "complete, plain", score(plain, task, [])
     yield "complete, masked", score(masked, task, [])
-    for degree in DEGREES:
-        gone = Removal().choose(plain.schema.names, degree, seed)
+    for degree, draw in itertools.product(DEGREES, range(draws)):
+        gone = Removal(draw=draw).choose(plain.schema.names, degree, seed)
         yield "absent, plain, zero fill", score(plain, task, gone, "zero")
         yield "absent, plain, mean fill", score(plain, task, gone, "mean")
         yield "absent, masked", score(masked, task, gone)
