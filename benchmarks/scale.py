@@ -73,7 +73,7 @@ def linearity(data: Data, method: str = "auto") -> None:
 def cores(data: Data, method: str = "auto", streams: int = 8) -> None:
     """Wall time of the actors' work, with their start, their checkpoints and the scoring."""
     frame, model = survey(data)
-    task = Task("brfss", TARGET, {"train": frame[:30_000], "ood_test": frame})
+    task = Task("brfss", TARGET, {"ood_test": frame})
     spec = Spec.parse({"tasks": "randhie", "methods": method, "seeds": list(range(streams))})
     runs, encoded, seconds = plan(spec, task), encode_split(task, "ood_test", model), []
     everywhere = psutil.Process().cpu_affinity()

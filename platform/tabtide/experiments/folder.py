@@ -1,9 +1,8 @@
 """An output folder: who may write to it, and the record of what made it."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
@@ -13,8 +12,6 @@ from filelock import FileLock, Timeout
 from tabtide import storage
 from tabtide.data.tasks import Task
 from tabtide.errors import TabtideError, listing
-from tabtide.experiments.plan import task_source
-from tabtide.experiments.review import review
 from tabtide.experiments.spec import Spec
 
 Command = Literal["run", "sweep"]
@@ -65,13 +62,13 @@ def kept_files(out: Path) -> Iterator[Path]:
         yield from (Path(parent, n) for n in sorted(names) if n[0] != "." and n != "lock")
 
 
-def write_spec(out: Path, spec: Spec, tasks: Collection[Task]) -> None:
+def write_spec(out: Path, spec: Spec, tasks: Iterable[Task], notes: list[str]) -> None:
     """Record the resolved spec, which can be run again, with its provenance."""
     provenance = {
         "format": storage.FORMAT,
         "packages": {name: version(name) for name in _PACKAGES},
         "data": {task.name: task.digest for task in tasks},
-        "notes": [note for t in tasks for note in review(t, spec.split, partial(task_source, t))],
+        "notes": notes,
     }
     record = spec.model_dump(mode="json", by_alias=True) | {"provenance": provenance}
     storage.write_yaml(out / "spec.yaml", record)

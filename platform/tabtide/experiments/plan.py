@@ -1,7 +1,6 @@
 """From a spec to its runs."""
 
 import itertools
-import logging
 import math
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,14 +13,11 @@ from tabtide.data.source import Source
 from tabtide.data.streams import Stream
 from tabtide.data.tasks import Task
 from tabtide.errors import TabtideError, listing
-from tabtide.experiments.review import review
 from tabtide.experiments.spec import RunOptions, Spec, Split
 from tabtide.methods.method import Objective
 from tabtide.models import BACKBONES
 from tabtide.models.model import Model
 from tabtide.storage import digest
-
-log = logging.getLogger(__name__)
 
 MAX_RUNS = 100_000
 VERSION = version("tabtide")
@@ -80,8 +76,6 @@ def plan(spec: Spec, task: Task) -> list[Run]:
     for backbone in spec.backbones:
         BACKBONES[backbone["name"]].check_installed()
     source = cache(lambda: task_source(task))
-    for note in review(task, spec.split, source):
-        log.warning(note)
     runs: dict[str, Run] = {}
     removals = [pair for entry in _decrements(spec) for pair in entry.removals(source)]
     grid = itertools.product(

@@ -1,30 +1,37 @@
 """Whether the rows to score have the columns and the classes of the training rows."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Iterable
 
 import pandas as pd
 
 from tabtide.data.headers import match_headers
 from tabtide.data.origin import name_of
-from tabtide.data.source import Source
 from tabtide.data.target import Target
 from tabtide.data.tasks import Task
 from tabtide.errors import TabtideError, listing
+from tabtide.experiments.plan import task_source
 from tabtide.impute import lookalikes
 
-
-def review(task: Task, split: str, source: Callable[[], Source]) -> list[str]:
-    """Refuse a likely rename or wholly foreign labels, and word what else differs."""
-    rows = task.splits[split]
-    notes = (_absent_columns(task, rows, source), _unknown_labels(task, rows))
-    return [f"In the task {task.name!r}, {name_of(rows)} {note}" for note in notes if note]
+log = logging.getLogger(__name__)
 
 
-def _absent_columns(task: Task, rows: pd.DataFrame, source: Callable[[], Source]) -> str | None:
+def review(tasks: Iterable[Task], split: str) -> list[str]:
+    """Refuse a likely rename or wholly foreign labels, and log and return what else differs."""
+    notes = []
+    for task in tasks:
+        rows = task.splits[split]
+        for note in filter(None, (_absent_columns(task, rows), _unknown_labels(task, rows))):
+            notes.append(f"In the task {task.name!r}, {name_of(rows)} {note}")
+            log.warning(notes[-1])
+    return notes
+
+
+def _absent_columns(task: Task, rows: pd.DataFrame) -> str | None:
     names = [str(name) for name in task.splits["train"].columns]
     if len(found := match_headers(names, rows.columns)) == len(names):
         return None
-    schema = (fitted := source()).schema
+    schema = (fitted := task_source(task)).schema
     if not (absent := [column for column in schema.columns if column.name not in found]):
         return None
     quantiles = lookalikes.prepare(fitted)

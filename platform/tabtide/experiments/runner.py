@@ -17,6 +17,7 @@ from tabtide.experiments.evaluator import Evaluator, encode_split
 from tabtide.experiments.executor import Executor, LocalExecutor
 from tabtide.experiments.feed import RESULT, Feed, record_skip
 from tabtide.experiments.plan import Run, check_size, plan
+from tabtide.experiments.review import review
 from tabtide.experiments.shift import measure_shift, shift_file
 from tabtide.experiments.spec import Spec
 from tabtide.experiments.store import ModelStore, by_model
@@ -41,6 +42,7 @@ def run_spec(
     progress = progress or Progress(disable=True)
     tasks = {task.name: task for task in (load_task(entry, data) for entry in spec.tasks)}
     runs = [run for task in tasks.values() for run in plan(spec, task)]
+    notes = review(tasks.values(), spec.split)
     with folder.claim(out, "run"):
         store = ModelStore(spec.models or out / "models", tasks)
         if todo := [run for run in runs if not _finished(out, run)]:
@@ -50,7 +52,7 @@ def run_spec(
                 done = _bar(progress, "Adapting", len(todo))
                 executor.adapt(_feeds(todo, tasks, store, spec, out, done))
         table = results.collect(out, runs)
-        folder.write_spec(out, spec, tasks.values())
+        folder.write_spec(out, spec, tasks.values(), notes)
         write_table(table, out / "results.csv")
     return table
 

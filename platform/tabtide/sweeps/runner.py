@@ -12,6 +12,7 @@ from rich.progress import Progress
 from tabtide.data.tasks import load_task
 from tabtide.errors import TabtideError, listing
 from tabtide.experiments import folder
+from tabtide.experiments.review import review
 from tabtide.experiments.runner import Connect, in_process
 from tabtide.experiments.store import ModelStore
 from tabtide.sweeps.journal import Journal
@@ -45,6 +46,7 @@ def run_sweep(
     bars = progress or Progress(disable=True)
     tasks = {task.name: task for task in (load_task(entry, data) for entry in tuner.tasks)}
     runs = base_runs(tuner, tasks)
+    notes = review(tasks.values(), tuner.split)
     with folder.claim(out, "sweep"), ExitStack() as stack:
         connected = cache(lambda: stack.enter_context(connect(tuner)))
         store = ModelStore(tuner.models or out / "models", tasks)
@@ -57,7 +59,7 @@ def run_sweep(
         tuner = tuner.model_copy(update={"metric": _metric(tuner, trying)})
         search = Search(tuner, Journal(out / folder.MARK / "trials", trying + testing), len(trying))
         _finish(search, connected, perform, bars)
-        folder.write_spec(out, tuner, tasks.values())
+        folder.write_spec(out, tuner, tasks.values(), notes)
         results = write_results(out, search)
     if not search.winner():
         cause = search.trials[0].error or f"{tuner.metric} is not defined on these rows."
