@@ -18,13 +18,13 @@ from tabtide.data.target import Problem
 from tabtide.errors import TabtideError
 from tabtide.fitting import Fitting, usual_summaries
 from tabtide.hindsight import evaluate as evaluate
-from tabtide.methods import DEFAULT_METHOD, METHODS
+from tabtide.methods import DEFAULT_METHOD
 from tabtide.methods.method import Objective
 from tabtide.models import BACKBONES, DEFAULT_BACKBONE
 from tabtide.models.model import Model
 from tabtide.models.neural import Neural
 from tabtide.models.team import Team, default_device
-from tabtide.registry import Choice, Seed, checked, names
+from tabtide.registry import Choice, Seed, as_entry, checked, names
 from tabtide.wrapping import wrap as wrap
 
 
@@ -105,8 +105,7 @@ def adapt(
         seed: Fixes whatever the method or the imputer draws at random.
         **settings: The method's settings.
     """
-    resolved = METHODS.describe(METHODS.create(method, **settings))
-    return Adapter(model, resolved, objective, imputer, seed, rename, absent)
+    return Adapter(model, as_entry(method) | settings, objective, imputer, seed, rename, absent)
 
 
 def load(path: str | PathLike[str], estimator: Any = None) -> Any:

@@ -54,7 +54,7 @@ class Registry(Generic[T]):
 
     def create(self, choice: Choice, /, **settings: Any) -> T:
         """Build a component from its name and settings, and check both."""
-        settings = ({"name": choice} if isinstance(choice, str) else dict(choice)) | settings
+        settings = as_entry(choice) | settings
         if "name" not in settings:
             raise TabtideError(f"The {self.kind} {settings} needs a `name`.")
         name = settings.pop("name")
@@ -93,6 +93,11 @@ class Strict(BaseModel):
             return cls.model_validate(given)
         except ValidationError as error:
             raise TabtideError(f"In {where}: {explain(error)}") from None
+
+
+def as_entry(choice: Choice) -> dict[str, Any]:
+    """A choice as a mapping of its name and settings."""
+    return {"name": choice} if isinstance(choice, str) else dict(choice)
 
 
 def names(given: Iterable[str]) -> list[str]:

@@ -25,6 +25,8 @@ class DenseLayout:
         levels = np.array([feature.levels for feature in features])
         self.numbers = np.flatnonzero(levels == 0)
         self.categories = np.flatnonzero(levels)
+        self.first_levels = np.cumsum(levels) - levels
+        """For each feature, where its levels begin among those of all categories."""
         self.slots = np.minimum(levels[self.categories], MAX_SLOTS)
         count = len(self.numbers)
         self.flags = slice(count, 2 * count)

@@ -92,7 +92,7 @@ class Encoder:
         for column, _, start in chain(*plan.slots.values()):
             if not unknown[start] or column.name in self._reported:
                 continue
-            if (wanted := _wanted(column)) and np.isnan(features[start]).all():
+            if np.isnan(features[start]).all() and (wanted := _wanted(column)):
                 self._reported.add(column.name)
                 log.warning("No cell of column %r holds %s.", column.name, wanted)
 

@@ -42,10 +42,10 @@ def ceilings(schema: Schema, means: np.ndarray, rows: int) -> np.ndarray:
 
 def set_aside(rows: Rows, slots: np.ndarray, telling: np.ndarray) -> Rows:
     """The rows with the categories in these one-hot slots made unknown, but for telling levels."""
+    layout = rows.schema.layout
     found, which = np.nonzero(rows.dense[:, slots])
-    slots, features = slots[which], rows.schema.layout.origins[slots[which]]
-    firsts = np.cumsum([0, *(feature.levels for feature in rows.schema.features)])
-    idle = ~telling[firsts[features] + rows.cells[found, features].astype(np.intp)]
+    slots, features = slots[which], layout.origins[slots[which]]
+    idle = ~telling[layout.first_levels[features] + rows.cells[found, features].astype(np.intp)]
     if not idle.any():
         return rows
     cells, dense = rows.cells.copy(), rows.dense.copy()
