@@ -127,6 +127,7 @@ def fetch(
 
 def _read(name: str, overrides: list[str]) -> tuple[str, dict[str, Any], Any]:
     """The command that runs a spec, its contents, and the spec, checked before it is sent."""
+    from tabtide.experiments.folder import command_of
     from tabtide.experiments.spec import Spec, read_spec
     from tabtide.shipped import shipped
     from tabtide.sweeps.tuner import Tuner
@@ -135,7 +136,7 @@ def _read(name: str, overrides: list[str]) -> tuple[str, dict[str, Any], Any]:
     short = name.removeprefix("tuners/")
     tuner = short in shipped("tuners") and name not in shipped("jobs") and not Path(name).is_file()
     given = read_spec("tuners", short, overrides) if tuner else read_spec("jobs", name, overrides)
-    if "space" in given:
+    if command_of(given) == "sweep":
         return "sweep", given, Tuner.parse(given)
     return "run", given, Spec.parse(given)
 

@@ -14,13 +14,15 @@ from tabtide.errors import require
 from tabtide.models.boosting import Boosted, Examples, coded
 from tabtide.registry import NonNegative
 
+EXTRA = "catboost", "catboost"
+
 
 @dataclass(kw_only=True)
 class CatBoost(Boosted):
     """Boosted symmetric trees, to which an unknown number is smaller than any other."""
 
     suffix = "cbm"
-    extra = "catboost", "catboost"
+    extra = EXTRA
 
     depth: Annotated[int, Field(ge=1, le=16)] = 6
     l2: NonNegative = 3.0
@@ -42,7 +44,7 @@ class CatBoost(Boosted):
             # Target statistics would let each masked copy of a row read the others' label.
             parameters["one_hot_max_size"] = 255
             parameters["simple_ctr"] = parameters["combinations_ctr"] = ["Counter"]
-        forest = require("catboost", "catboost").CatBoost(parameters)
+        forest = require(*EXTRA).CatBoost(parameters)
         return forest.fit(
             _pool(*train), eval_set=_pool(*validation), early_stopping_rounds=self.patience
         )
@@ -51,12 +53,12 @@ class CatBoost(Boosted):
         return forest.predict(_pool(rows), "RawFormulaVal", thread_count=torch.get_num_threads())
 
     def read(self, path: Path) -> Any:
-        return require("catboost", "catboost").CatBoost().load_model(str(path))
+        return require(*EXTRA).CatBoost().load_model(str(path))
 
 
 def _pool(rows: Rows, labels: np.ndarray | None = None, weights: np.ndarray | None = None) -> Any:
     categories = rows.schema.layout.categories.tolist()
     table = pd.DataFrame(coded(rows)).astype(dict.fromkeys(categories, int))
-    return require("catboost", "catboost").Pool(
+    return require(*EXTRA).Pool(
         table, labels, categories, weight=weights, thread_count=torch.get_num_threads()
     )

@@ -12,12 +12,14 @@ from tabtide.models.tabtransformer import check_heads
 from tabtide.models.tokens import Tokens
 from tabtide.registry import Count, Positive, Share
 
+EXTRA = "rtdl_revisiting_models", "networks"
+
 
 @dataclass(kw_only=True)
 class FTTransformer(Neural):
     """Self-attention over a token for each feature, read out through one more token."""
 
-    extra = "rtdl_revisiting_models", "networks"
+    extra = EXTRA
 
     lr: Positive = 0.003
     batch_size: Count = 256
@@ -30,7 +32,7 @@ class FTTransformer(Neural):
         check_heads(self.dimension, self.heads)
 
     def build(self, layout: DenseLayout, outputs: int) -> Network:
-        blocks = require("rtdl_revisiting_models", "networks").FTTransformerBackbone(
+        blocks = require(*EXTRA).FTTransformerBackbone(
             d_out=None,
             n_blocks=self.depth,
             d_block=self.dimension,

@@ -13,12 +13,14 @@ from tabtide.errors import require
 from tabtide.models.neural import Network, Neural, task_loss
 from tabtide.registry import Count, Positive, Share
 
+EXTRA = "tabm", "networks"
+
 
 @dataclass(kw_only=True)
 class TabM(Neural):
     """Many MLPs that share most of their weights, each trained on a loss of its own."""
 
-    extra = "tabm", "networks"
+    extra = EXTRA
 
     lr: Positive = 0.005
     batch_size: Count = 256
@@ -28,7 +30,7 @@ class TabM(Neural):
     dropout: Share = 0.0
 
     def build(self, layout: DenseLayout, outputs: int) -> Network:
-        tabm = require("tabm", "networks")
+        tabm = require(*EXTRA)
         members = tabm.TabM.make(
             n_num_features=layout.width,
             d_out=None,

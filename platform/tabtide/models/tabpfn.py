@@ -19,6 +19,7 @@ from tabtide.models.neural import CHUNK
 from tabtide.models.team import Team
 from tabtide.registry import Count
 
+EXTRA = "tabpfn", "tabpfn"
 MAX_CLASSES = 10
 HUB = {
     "classifier": ("Prior-Labs/TabPFN-v2-clf", "tabpfn-v2-classifier.ckpt"),
@@ -111,12 +112,12 @@ class TabPFNv2(InContext):
     """Attention across both cells and rows. Without `weights`, they come from Hugging Face."""
 
     max_features: ClassVar[int] = 500
-    extra = "tabpfn", "tabpfn"
+    extra = EXTRA
 
     context: Count = 10_000
 
     def predictor(self, used: np.ndarray) -> Predictor:
-        tabpfn, classifies = require("tabpfn", "tabpfn"), bool(self.target.classes)
+        tabpfn, classifies = require(*EXTRA), bool(self.target.classes)
         levels = np.array([feature.levels for feature in self.schema.features])[used]
         estimator = (tabpfn.TabPFNClassifier if classifies else tabpfn.TabPFNRegressor)(
             # Given a file, the package makes no connection of its own.
@@ -132,7 +133,7 @@ class TabPFNv2(InContext):
         return lambda cells: estimator.predict(cells)[:, None]
 
     def checkpoint(self, target: Target) -> Path:
-        require("tabpfn", "tabpfn")
+        require(*EXTRA)
         if self.weights:
             return super().checkpoint(target)
         repository, file = HUB["classifier" if target.classes else "regressor"]

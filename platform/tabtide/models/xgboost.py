@@ -12,13 +12,15 @@ from tabtide.errors import require
 from tabtide.models.boosting import Boosted, Examples
 from tabtide.registry import Count, NonNegative
 
+EXTRA = "xgboost", "xgboost"
+
 
 @dataclass(kw_only=True)
 class XGBoost(Boosted):
     """Boosted trees that send an unknown value down each split's default branch."""
 
     suffix = "ubj"
-    extra = "xgboost", "xgboost"
+    extra = EXTRA
 
     depth: Count = 6
     l2: NonNegative = 1.0
@@ -33,7 +35,7 @@ class XGBoost(Boosted):
             "seed": seed,
             "nthread": torch.get_num_threads(),
         }
-        forest = require("xgboost", "xgboost").train(
+        forest = require(*EXTRA).train(
             parameters,
             _matrix(*train),
             rounds,
@@ -48,11 +50,11 @@ class XGBoost(Boosted):
         return forest.predict(_matrix(rows), output_margin=True)
 
     def read(self, path: Path) -> Any:
-        return require("xgboost", "xgboost").Booster(model_file=path)
+        return require(*EXTRA).Booster(model_file=path)
 
 
 def _matrix(rows: Rows, labels: np.ndarray | None = None, weights: np.ndarray | None = None) -> Any:
-    return require("xgboost", "xgboost").DMatrix(
+    return require(*EXTRA).DMatrix(
         rows.cells,
         labels,
         weight=weights,
