@@ -19,11 +19,11 @@ import torch
 import tabtide
 from tabtide import storage
 from tabtide.data.tasks import load_task
-from tabtide.experiments.metrics import score
+from tabtide.evaluation.metrics import score
 from tabtide.experiments.plan import task_source
-from tabtide.fitting import Fitting
+from tabtide.models.distributed import DistributedContext, default_device
 from tabtide.models.output import Output
-from tabtide.models.team import Team, default_device
+from tabtide.training import TrainingTask
 
 ATLLM = {
     "name": "atllm",
@@ -63,9 +63,9 @@ def measure(table, backbone, seed, out):
     place, task = out / f"{table}-{storage.digest(backbone, seed)}", load_task(table)
     if not (place / "training.json").exists():
         start = time.process_time()
-        Fitting(task_source(task), backbone, seed, []).run(Team(device=default_device())).save(
-            place
-        )
+        TrainingTask(task_source(task), backbone, seed, []).run(
+            DistributedContext(device=default_device())
+        ).save(place)
         storage.write_json(place / "training.json", {"cpu_s": round(time.process_time() - start)})
     if not (place / "scores.json").exists():
         scores = evaluate(tabtide.load(place), task.splits["ood_test"])

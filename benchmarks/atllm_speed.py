@@ -16,16 +16,17 @@ import torch
 
 from plain_llm import PlainLoop, generate
 from tabtide.data.decrement import Removal
+from tabtide.data.rows import Rows
 from tabtide.data.tasks import load_task
 from tabtide.experiments.plan import task_source
-from tabtide.language.base import Base
-from tabtide.language.engine import Engine
-from tabtide.language.prompts import Prompter
-from tabtide.language.scoring import Scorer
-from tabtide.language.training import Tuner
-from tabtide.language.wording import Wording
 from tabtide.models import BACKBONES
-from tabtide.models.team import Team
+from tabtide.models.atllm.engine import Engine
+from tabtide.models.atllm.fine_tuning import FineTuner
+from tabtide.models.atllm.pretrained import Base
+from tabtide.models.atllm.prompts import Prompter
+from tabtide.models.atllm.scoring import Scorer
+from tabtide.models.atllm.templates import Template
+from tabtide.models.distributed import DistributedContext
 
 SETTINGS = {"base": "HuggingFaceTB/SmolLM2-135M", "batch_size": 4, "precision": "fp32"}
 LR = 1e-4
@@ -47,7 +48,10 @@ def compared(case, rows, ours_s, plain_s, difference):
 
 def training(engine, prompter, source, steps):
     """Both take the same steps from the same start. The first only warms up."""
-    tuner, plain = Tuner(engine, prompter, source, 0), PlainLoop(copy.deepcopy(engine.network), LR)
+    tuner, plain = (
+        FineTuner(engine, prompter, source, 0),
+        PlainLoop(copy.deepcopy(engine.network), LR),
+    )
     engine.network.train()
     turns = []
     for batch in map(tuner.batch, range(1 + steps)):
@@ -82,13 +86,15 @@ def main():
     base, results = Base(recipe.base), []
     for table in [word for word in given.words if "=" not in word] or ["iris", "heart"]:
         source = task_source(task := load_task(table))
-        wording = Wording.fit(source, graded=recipe.numbers == "grades")
-        prompter = Prompter(wording, base.tokenizer(), base.max_tokens)
-        engine, cases = Engine(base, recipe, Team()), []
+        template = Template.fit(source, graded=recipe.numbers == "grades")
+        prompter = Prompter(template, base.tokenizer(), base.max_tokens)
+        engine, cases = Engine(base, recipe, DistributedContext()), []
         if given.only != "predict":
             cases += training(engine, prompter, source, given.steps)
         if given.only != "train":
-            cases += prediction(engine, prompter, source.schema.encode(task.splits["ood_test"]))
+            cases += prediction(
+                engine, prompter, Rows.encode(source.schema, task.splits["ood_test"])
+            )
         results += [{"table": table, **case} for case in cases]
     print(pd.DataFrame(results).round(2).to_string(index=False))
 

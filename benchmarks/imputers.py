@@ -19,8 +19,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import tabtide
+from tabtide.data.dates import dates
 from tabtide.data.decrement import Removal
-from tabtide.data.moments import dates
 from tabtide.data.tasks import Task, load_task
 from tabtide.data.tasks.decrement import TABLES
 

@@ -17,10 +17,10 @@ from tabtide.data.tasks import Task, load_task
 from tabtide.data.tasks.decrement import TABLES
 from tabtide.experiments.executor import limited_threads
 from tabtide.experiments.plan import task_source
-from tabtide.fitting import Fitting
 from tabtide.models import DEFAULT_BACKBONE
+from tabtide.models.distributed import DistributedContext
 from tabtide.models.model import Model
-from tabtide.models.team import Team
+from tabtide.training import TrainingTask
 
 DEGREES = (0.2, 0.4, 0.6, 0.8)
 NAMES = [table.name for table in TABLES]
@@ -60,7 +60,9 @@ def measure(task: Task, backbone: str, seed: int, draws: int) -> Iterator[tuple[
 
 def fit(task: Task, backbone: str, seed: int, masking: bool) -> Model:
     """The model that `train` gives, less the summaries, which `predict` does not use."""
-    return Fitting(task_source(task), {"name": backbone, "masking": masking}, seed, ()).run(Team())
+    return TrainingTask(task_source(task), {"name": backbone, "masking": masking}, seed, ()).run(
+        DistributedContext()
+    )
 
 
 def score(model: Model, task: Task, gone: list[str], imputer: str = "native") -> float:

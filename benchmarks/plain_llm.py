@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from tabtide.language.engine import BETAS, MAX_GRADIENT_NORM
+from tabtide.models.atllm.engine import BETAS, MAX_GRADIENT_NORM
 
 
 def padded(sequences, value, side="right"):

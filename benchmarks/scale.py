@@ -28,8 +28,8 @@ from tabtide.cluster.shards import stream
 from tabtide.data.tasks import Task
 from tabtide.experiments.evaluator import Evaluator, encode_split
 from tabtide.experiments.executor import limited_threads
-from tabtide.experiments.feed import Feed
 from tabtide.experiments.plan import plan
+from tabtide.experiments.recorder import RunRecorder
 from tabtide.experiments.spec import Spec
 
 TARGET = "DIABETES"
@@ -82,7 +82,9 @@ def cores(data: Data, method: str = "auto", streams: int = 8) -> None:
         with connect(num_cpus=count), TemporaryDirectory() as out:
             evaluators = (Evaluator(run, task, model, encoded) for run in runs)
             feeds = (
-                Feed(each.run, model, each, Path(out, each.run.key), spec.shard_size, lambda: None)
+                RunRecorder(
+                    each.run, model, each, Path(out, each.run.key), spec.shard_size, lambda: None
+                )
                 for each in evaluators
             )
             start = time.perf_counter()

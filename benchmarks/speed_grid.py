@@ -19,10 +19,10 @@ import tabtide
 from tabtide.cli.console import show
 from tabtide.data.tasks import load_task
 from tabtide.experiments.executor import LocalExecutor
+from tabtide.experiments.model_store import ModelStore
 from tabtide.experiments.plan import plan
 from tabtide.experiments.runner import run_spec
 from tabtide.experiments.spec import Spec
-from tabtide.experiments.store import ModelStore
 from tabtide.impute import IMPUTERS
 from tabtide.methods import METHODS
 from tabtide.models import BACKBONES

@@ -17,18 +17,18 @@ import typer
 import plain_ot3a
 from tabtide.cli.console import say, show
 from tabtide.data.tasks import load_task
-from tabtide.experiments.consumer import Checkpoint
 from tabtide.experiments.executor import LocalExecutor, limited_threads
+from tabtide.experiments.model_store import ModelStore
 from tabtide.experiments.results import read_results
 from tabtide.experiments.spec import read_spec
-from tabtide.experiments.store import ModelStore
+from tabtide.experiments.stream_worker import Checkpoint
+from tabtide.experiments.sweeps.journal import Journal
+from tabtide.experiments.sweeps.results import TEST
+from tabtide.experiments.sweeps.runner import run_sweep
+from tabtide.experiments.sweeps.search import Search
+from tabtide.experiments.sweeps.selection import base_runs, build_stages
+from tabtide.experiments.sweeps.tuner import Tuner
 from tabtide.models.output import Output
-from tabtide.sweeps.journal import Journal
-from tabtide.sweeps.results import TEST
-from tabtide.sweeps.runner import run_sweep
-from tabtide.sweeps.search import Search
-from tabtide.sweeps.selection import base_runs, build_stages
-from tabtide.sweeps.tuner import Tuner
 
 SHIFT_TASKS = "readmission,lead,diabetes_2020,bank,shoppers,hotel,wine"
 SCORES = ("accuracy", "balanced_accuracy", "macro_f1")

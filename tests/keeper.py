@@ -1,10 +1,10 @@
 from dataclasses import dataclass, field
 
-from tabtide.models.team import Team
+from tabtide.models.distributed import DistributedContext
 
 
 @dataclass
-class Keeper(Team):
+class Keeper(DistributedContext):
     """Keeps every checkpoint, and starts from the last one that it is given."""
 
     kept: list = field(default_factory=list)

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 import tabtide
 from tables import make_table
-from tabtide import trees
 from tabtide.errors import UnsupportedError
 from tabtide.methods import METHODS
 from tabtide.models import BACKBONES, DEFAULT_BACKBONE
 from tabtide.models.neural import Neural
+from tabtide.storage import serialisation
 from zoo import NAMES, PRIORS, Zoo
 
 NETWORKS = [name for name in NAMES if issubclass(BACKBONES[name], Neural)]
@@ -127,11 +127,11 @@ def test_save_load_and_continue_equals_an_unbroken_run(zoo, backbone, method, tm
 @every_pair
 def test_what_the_caller_owns_is_unchanged(zoo, backbone, method):
     model, batches = zoo.model(backbone), stream()
-    predictions, summaries = model.predict(batches[0]), trees.pack(model.summaries)
+    predictions, summaries = model.predict(batches[0]), serialisation.pack(model.summaries)
     random_state = torch.get_rng_state()
     play(zoo.adapter(backbone, method), batches)
     assert_same(model.predict(batches[0]), predictions)
-    assert trees.pack(model.summaries) == summaries
+    assert serialisation.pack(model.summaries) == summaries
     assert_same(pd.concat(batches), pd.concat(stream()))
     assert torch.equal(torch.get_rng_state(), random_state)
 

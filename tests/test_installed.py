@@ -19,7 +19,7 @@ def python(site, folder, *arguments):
 
 
 def test_the_wheel_has_the_specs_and_the_types(site, tmp_path):
-    code = "from tabtide.shipped import find; print(find('jobs', 'quickstart'))"
+    code = "from tabtide.package_files import find; print(find('jobs', 'quickstart'))"
     assert python(site, tmp_path, "-c", code).strip() == str(site / "tabtide/jobs/quickstart.yaml")
     for folder in ("jobs", "tuners"):
         installed = {path.name for path in (site / "tabtide" / folder).iterdir()}

@@ -9,7 +9,7 @@ from tabtide.data.tasks import shift_task
 from tabtide.experiments.plan import check_size, plan
 from tabtide.experiments.spec import Spec, read_spec
 from tabtide.methods import METHODS
-from tabtide.shipped import shipped
+from tabtide.package_files import shipped
 
 PAPER_TASKS = {"heloc", "voting", "diabetes", "assistments", "readmission", "lead"}
 

@@ -6,12 +6,13 @@ import torch
 
 import tabtide
 from tables import make_table
-from tabtide import storage, trees
+from tabtide import storage
+from tabtide.storage import serialisation
 
 
 def test_a_tree_comes_back_as_it_was():
     tree = {"a": [np.arange(3), (1.5, None)], 7: {"t": torch.ones(2, 2).T}, "big": 2**100}
-    back = trees.unpack(trees.pack(tree))
+    back = serialisation.unpack(serialisation.pack(tree))
     assert back["a"][0].tolist() == [0, 1, 2]
     assert (back["a"][1], back["big"]) == ((1.5, None), 2**100)
     assert torch.equal(back[7]["t"], torch.ones(2, 2))

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from tabtide.models.tabpfn_v1 import PriorFitted
-from tabtide.models.training import seeded
+from tabtide.models.backbones.tabpfn_v1 import PriorFitted
+from tabtide.models.training_loop import seeded
 
 
 def first(folder):

@@ -17,7 +17,7 @@ from tables import make_table
 from tabtide.errors import TabtideError, UnsupportedError
 from tabtide.methods import METHODS
 from tabtide.models import BACKBONES
-from tabtide.models.training import seeded
+from tabtide.models.training_loop import seeded
 from tiny_llm import quick_settings
 
 # Any backbone that has one of these settings gets it, so that a new one is quick to train too.

@@ -9,7 +9,8 @@ from typing import Any, Self, get_args
 import pandas as pd
 import torch
 
-from tabtide import storage, trees
+from tabtide import storage
+from tabtide.arguments import checked
 from tabtide.data.rows import Rows
 from tabtide.errors import TabtideError, UnsupportedError, unknown
 from tabtide.impute import IMPUTERS
@@ -17,7 +18,8 @@ from tabtide.methods import DEFAULT_METHOD, METHODS
 from tabtide.methods.method import Context, Objective
 from tabtide.models.model import Model
 from tabtide.models.output import Output
-from tabtide.registry import Choice, Count, Seed, checked
+from tabtide.registry import Choice, Count, Seed
+from tabtide.storage import serialisation
 
 MAX_BATCH = 8192
 """A larger batch is taken in equal parts, since some methods compare every pair of rows."""
@@ -116,11 +118,11 @@ class Adapter:
 
     def snapshot(self) -> bytes:
         """The adapter's state: weights, optimiser, prior, random state and position."""
-        return trees.pack({"rows_seen": self.rows_seen, "method": self.method.state_dict()})
+        return serialisation.pack({"rows_seen": self.rows_seen, "method": self.method.state_dict()})
 
     def restore(self, snapshot: bytes) -> None:
         """Continue from a snapshot of an adapter with the same model and settings."""
-        state = trees.unpack(snapshot)
+        state = serialisation.unpack(snapshot)
         self.rows_seen = state["rows_seen"]
         self.method.load_state_dict(state["method"])
 

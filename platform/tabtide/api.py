@@ -9,22 +9,23 @@ from typing import Any
 
 from tabtide import storage
 from tabtide.adapter import Adapter
-from tabtide.data.kinds import Kind
-from tabtide.data.reading import as_frame
-from tabtide.data.reading import read_table as read_table
+from tabtide.arguments import checked, names
+from tabtide.data.files.reading import as_frame
+from tabtide.data.files.reading import read_table as read_table
 from tabtide.data.source import Source, with_labels
 from tabtide.data.splits import split_validation
 from tabtide.data.target import Problem
+from tabtide.data.type_inference import Kind
 from tabtide.errors import TabtideError
-from tabtide.fitting import Fitting, usual_summaries
-from tabtide.hindsight import evaluate as evaluate
+from tabtide.evaluation.comparison import evaluate as evaluate
 from tabtide.methods import DEFAULT_METHOD
 from tabtide.methods.method import Objective
 from tabtide.models import BACKBONES, DEFAULT_BACKBONE
+from tabtide.models.distributed import DistributedContext, default_device
 from tabtide.models.model import Model
 from tabtide.models.neural import Neural
-from tabtide.models.team import Team, default_device
-from tabtide.registry import Choice, Seed, as_entry, checked, names
+from tabtide.registry import Choice, Seed, as_entry
+from tabtide.training import TrainingTask, default_summaries
 from tabtide.wrapping import wrap as wrap
 
 
@@ -63,7 +64,7 @@ def train(
     """
     seed = checked("seed", seed, Seed)
     resolved = BACKBONES.describe(BACKBONES.create(backbone, **settings))
-    summaries = usual_summaries(names(prepare))
+    summaries = default_summaries(names(prepare))
     kinds: dict[str, Kind] = dict.fromkeys(names(categorical), "category")
     with _opened(frame, target, resolved, validation, seed, workers) as (table, windows):
         source = Source.fit(
@@ -74,12 +75,12 @@ def train(
             keep=names(keep),
             types=kinds | dict(types or {}),
         )
-        fitting = Fitting(replace(source, windows=windows), resolved, seed, summaries)
+        training = TrainingTask(replace(source, windows=windows), resolved, seed, summaries)
         if workers is None:
-            return fitting.run(Team(device=default_device()))
+            return training.run(DistributedContext(device=default_device()))
         from tabtide.cluster import train_on_ray
 
-        return train_on_ray(fitting, workers)
+        return train_on_ray(training, workers)
 
 
 def adapt(

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from tabtide import api
 from tabtide.adapter import Adapter
-from tabtide.data.reading import as_frame
+from tabtide.data.files.reading import as_frame
 from tabtide.data.target import Problem
 from tabtide.errors import TabtideError
 from tabtide.methods import DEFAULT_METHOD

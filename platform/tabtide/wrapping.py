@@ -7,18 +7,19 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
-from tabtide.data.reading import as_frame
+from tabtide.arguments import checked, names
+from tabtide.checks import renames
+from tabtide.data.files.reading import as_frame
 from tabtide.data.source import Labelled, Source, with_labels
 from tabtide.data.target import Problem
 from tabtide.errors import TabtideError
-from tabtide.fitting import prepare, usual_summaries
-from tabtide.impute import lookalikes
 from tabtide.models.model import Model
 from tabtide.models.wrapped.columns import read_columns
 from tabtide.models.wrapped.estimator import Estimator
 from tabtide.models.wrapped.module import Module
 from tabtide.models.wrapped.target import read_target
-from tabtide.registry import Seed, checked, names
+from tabtide.registry import Seed
+from tabtide.training import default_summaries, prepare
 
 
 def wrap(
@@ -89,10 +90,10 @@ def _unpack(validation: Any) -> tuple[pd.DataFrame | None, pd.Series | None]:
 def _summarise(
     model: Model, frame: pd.DataFrame, labels: pd.Series | None, costly: Collection[str], seed: int
 ) -> None:
-    keys, rows = usual_summaries(costly), model.encode(frame)
+    keys, rows = default_summaries(costly), model.encode(frame)
     if labels is None:
         part = Labelled(rows, np.zeros(len(rows), dtype=np.int64))
-        keys = [key for key in keys if key.startswith("imputer/") or key == lookalikes.KEY]
+        keys = [key for key in keys if key.startswith("imputer/") or key == renames.KEY]
     else:
         encoded = model.target.encode(labels)
         known = np.flatnonzero(encoded < (len(model.classes) or np.inf))

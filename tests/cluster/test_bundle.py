@@ -57,7 +57,7 @@ def test_the_code_works_where_tabtide_is_not_installed(tmp_path):
     with ZipFile(tmp_path / "job.zip") as archive:
         archive.extractall(tmp_path)
     script = (
-        "from importlib.metadata import version; from tabtide.shipped import find\n"
+        "from importlib.metadata import version; from tabtide.package_files import find\n"
         "print(version('tabtide'), find('jobs', 'quickstart'), find('tuners', 'ot3a'))"
     )
     printed = subprocess.check_output([sys.executable, "-S", "-c", script], cwd=tmp_path, text=True)

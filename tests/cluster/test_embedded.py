@@ -17,11 +17,11 @@ from tabtide.cluster.connection import connect
 from tabtide.cluster.executor import RayExecutor
 from tabtide.cluster.resources import Needs, capacity
 from tabtide.data.source import Source
-from tabtide.experiments.feed import Feed
+from tabtide.experiments.recorder import RunRecorder
 from tabtide.experiments.runner import run_spec
 from tabtide.experiments.spec import Spec
-from tabtide.fitting import Fitting
-from tabtide.models.team import Team
+from tabtide.models.distributed import DistributedContext
+from tabtide.training import TrainingTask
 
 pytestmark = pytest.mark.ray
 ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
@@ -37,7 +37,7 @@ def embedded():
 
 
 @dataclass(frozen=True)
-class Watched(Fitting):
+class Watched(TrainingTask):
     """Checkpoints after every epoch, and notes what each worker saw. One of them may die once."""
 
     death: Path | None = None
@@ -61,7 +61,7 @@ class Watched(Fitting):
             return loss(backbone, network, rows, labels)
 
         team.wants_checkpoint, team.checkpoint, Neural.loss = lambda: True, keep, noted
-        model = Fitting.run(self, team)
+        model = TrainingTask.run(self, team)
         Neural.loss = loss
         seen = [None] * team.size
         mine = {
@@ -85,8 +85,8 @@ def trained(tmp_path_factory):
         "unbroken": watched,
         "broken": replace(watched, death=folder / "died", checkpoint=folder / "checkpoint"),
         "resumed": replace(watched, checkpoint=folder / "checkpoint"),
-        "trees": Fitting(SOURCE, "lightgbm", 0, []),
-        "diverging": Fitting(SOURCE, PLAIN | {"lr": 1e30}, 0, []),
+        "trees": TrainingTask(SOURCE, "lightgbm", 0, []),
+        "diverging": TrainingTask(SOURCE, PLAIN | {"lr": 1e30}, 0, []),
     }
     made = {}
     with pytest.raises(TabtideError) as refusal:
@@ -100,7 +100,7 @@ def scores(model):
 
 
 def test_two_workers_train_what_one_process_does(trained):
-    alone = Fitting(SOURCE, PLAIN | {"masking": False}, 0, []).run(Team())
+    alone = TrainingTask(SOURCE, PLAIN | {"masking": False}, 0, []).run(DistributedContext())
     np.testing.assert_allclose(scores(trained["unbroken"]), scores(alone), atol=1e-4)
 
 
@@ -127,7 +127,7 @@ def test_a_checkpoint_on_disk_serves_a_later_order(trained):
 
 
 def test_one_worker_of_a_team_trains_a_backbone_that_cannot_share_its_work(trained):
-    alone = Fitting(SOURCE, "lightgbm", 0, []).run(Team())
+    alone = TrainingTask(SOURCE, "lightgbm", 0, []).run(DistributedContext())
     np.testing.assert_allclose(scores(trained["trees"]), scores(alone), atol=1e-6)
 
 
@@ -143,7 +143,7 @@ def test_every_socket_is_on_loopback_while_a_team_trains(trained):
 def test_ray_predicts_what_local_does_although_an_actor_is_killed(
     job, local, tmp_path, monkeypatch
 ):
-    record, receipts, actors = Feed.record, [], set()
+    record, receipts, actors = RunRecorder.record, [], set()
 
     def watched(feed, receipt):
         record(feed, receipt)
@@ -154,7 +154,7 @@ def test_ray_predicts_what_local_does_although_an_actor_is_killed(
                 assert actors
                 kill(actors)
 
-    monkeypatch.setattr(Feed, "record", watched)
+    monkeypatch.setattr(RunRecorder, "record", watched)
     spec = Spec.parse(job | {"methods": ["source", "ot3a"], "seeds": [0, 1]})
     results = run_spec(spec, tmp_path, connect=ray_executor)
     assert len(results) == 4

@@ -6,8 +6,8 @@ import pytest
 
 from grids import assert_same_predictions
 from tabtide import TabtideError, storage
-from tabtide.experiments import mirror
-from tabtide.experiments.feed import Feed
+from tabtide.experiments import remote_folder
+from tabtide.experiments.recorder import RunRecorder
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def keys(bucket, prefix):
 
 
 def test_an_interrupted_run_resumes_from_the_bucket(run, cli, s3, local, tmp_path, monkeypatch):
-    uri, record, numbers = f"s3://{s3.name}/resumed", Feed.record, []
+    uri, record, numbers = f"s3://{s3.name}/resumed", RunRecorder.record, []
 
     def watched(feed, receipt):
         record(feed, receipt)
@@ -29,7 +29,7 @@ def test_an_interrupted_run_resumes_from_the_bucket(run, cli, s3, local, tmp_pat
         if len(numbers) == 20:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Feed, "record", watched)
+    monkeypatch.setattr(RunRecorder, "record", watched)
     run(uri, fails=True)
     assert f"{uri}/report.html" in run(uri)
     assert numbers == list(range(1, 44))
@@ -40,8 +40,10 @@ def test_an_interrupted_run_resumes_from_the_bucket(run, cli, s3, local, tmp_pat
 
 def test_a_record_is_sent_after_the_files_that_it_vouches_for(s3, local, tmp_path, monkeypatch):
     sent = []
-    monkeypatch.setattr(mirror.Mirror, "_send", lambda _, file: sent.append(file.path.name))
-    mirror.Mirror(f"s3://{s3.name}/ordered", local).push()
+    monkeypatch.setattr(
+        remote_folder.RemoteFolder, "_send", lambda _, file: sent.append(file.path.name)
+    )
+    remote_folder.RemoteFolder(f"s3://{s3.name}/ordered", local).push()
     assert sorted(sent[-6:]) == ["result.json"] * 4 + ["tabtide.json"] * 2
 
 
@@ -60,7 +62,7 @@ def test_bad_storage_is_refused_before_any_work(run):
 def test_results_that_cannot_be_sent_are_kept(s3):
     doomed = s3.meta.client
     doomed.create_bucket(Bucket="doomed")
-    with pytest.raises(TabtideError) as refusal, mirror.output("s3://doomed/out") as folder:
+    with pytest.raises(TabtideError) as refusal, remote_folder.output("s3://doomed/out") as folder:
         (folder / "results.csv").write_text("precious")
         doomed.delete_object(Bucket="doomed", Key="out/.tabtide/format.json")
         doomed.delete_bucket(Bucket="doomed")

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from tabtide import TabtideError
+from tabtide.data.rows import Rows
 from tabtide.data.schema import Schema
 from tabtide.data.source import Source
 from tabtide.data.target import Target
@@ -24,7 +25,7 @@ def fit(cells, name="x", **options):
 
 
 def first_feature(schema, cells):
-    return schema.encode(pd.DataFrame({"x": cells})).cells[:, 0].tolist()
+    return Rows.encode(schema, pd.DataFrame({"x": cells})).cells[:, 0].tolist()
 
 
 @pytest.mark.parametrize(
@@ -107,10 +108,10 @@ def test_the_schema_sees_training_rows_alone():
 
 def test_empty_unseen_and_absent_are_three_things():
     schema = Schema.fit(pd.DataFrame({"c": ["a", "a", None], "x": [1, 2, np.nan]}))
-    rows = schema.encode(pd.DataFrame({"c": [None, "new"], "x": [np.nan, 1]}))
+    rows = Rows.encode(schema, pd.DataFrame({"c": [None, "new"], "x": [np.nan, 1]}))
     np.testing.assert_equal(rows.cells, [[1, np.nan, 1], [np.nan, 1, 0]])
     assert rows.absent is None
-    rows = schema.encode(pd.DataFrame({"c": ["a"]}))
+    rows = Rows.encode(schema, pd.DataFrame({"c": ["a"]}))
     np.testing.assert_equal(rows.cells, [[0, np.nan, np.nan]])
     assert rows.absent_columns == ["x"]
 
@@ -194,8 +195,8 @@ def test_a_percent_sign_is_read_only_if_the_source_has_it():
 )
 def test_dates_are_read_in_other_spellings(text):
     schema = fit(DAYS)
-    rows = schema.encode(pd.DataFrame({"x": [text, None]}))
-    assert schema.decode(rows)["x"].tolist() == [datetime.datetime(2024, 3, 25, 15, 4), pd.NaT]
+    rows = Rows.encode(schema, pd.DataFrame({"x": [text, None]}))
+    assert rows.decode()["x"].tolist() == [datetime.datetime(2024, 3, 25, 15, 4), pd.NaT]
     assert rows.cells[0, 1:3].tolist() == [3, 0]  # March, and a Monday
 
 
@@ -213,10 +214,10 @@ def test_what_is_no_date_is_refused(cells):
 
 def test_headers_that_differ_only_in_case_are_told_apart_or_refused():
     schema = Schema.fit(pd.DataFrame({"Age": [1, 2], "age": [3, 4]}))
-    assert schema.encode(pd.DataFrame({"age ": [7], " Age": [5]})).cells.tolist() == [[5, 7]]
-    assert schema.encode(pd.DataFrame({"age": [7]})).absent_columns == ["Age"]
+    assert Rows.encode(schema, pd.DataFrame({"age ": [7], " Age": [5]})).cells.tolist() == [[5, 7]]
+    assert Rows.encode(schema, pd.DataFrame({"age": [7]})).absent_columns == ["Age"]
     with pytest.raises(TabtideError, match="ambiguous headers: 'AGE'"):
-        schema.encode(pd.DataFrame({"AGE": [7]}))
+        Rows.encode(schema, pd.DataFrame({"AGE": [7]}))
 
 
 @pytest.mark.parametrize("wild", [np.inf, -np.inf, 1e308, 999_999_999])

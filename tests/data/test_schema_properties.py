@@ -5,9 +5,10 @@ import pandas as pd
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tabtide.data.reading import read_table
+from tabtide.data.files.reading import read_table
+from tabtide.data.files.writing import write_table
+from tabtide.data.rows import Rows
 from tabtide.data.schema import Schema
-from tabtide.data.writing import write_table
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=30)
 
@@ -49,15 +50,15 @@ def cases(draw):
 def test_a_batch_is_encoded_as_each_column_encodes_its_own_cells(case):
     schema, batch = case
     features = [part for column in schema.columns for part in column.encode(batch[column.name])]
-    np.testing.assert_equal(schema.encode(batch).cells, np.column_stack(features))
+    np.testing.assert_equal(Rows.encode(schema, batch).cells, np.column_stack(features))
 
 
 @seeded
 @given(cases())
 def test_a_row_does_not_depend_on_its_batch_and_is_finite(case):
     schema, batch = case
-    whole = schema.encode(batch).dense
-    parts = [schema.encode(part).dense for part in (batch[:0], batch[:1], batch[1:])]
+    whole = Rows.encode(schema, batch).dense
+    parts = [Rows.encode(schema, part).dense for part in (batch[:0], batch[:1], batch[1:])]
     np.testing.assert_equal(np.concatenate(parts), whole)
     assert np.abs(whole).max() <= 10.001
 
@@ -69,7 +70,7 @@ def test_order_case_and_extra_columns_change_nothing(case, data):
     other = batch[data.draw(st.permutations(batch.columns.tolist()))].assign(extra="x")
     other = other.rename(columns=lambda name: f" {name.upper().replace(' ', '_')}")
     other = other.map(lambda cell: f"{cell.upper()} " if isinstance(cell, str) else cell)
-    np.testing.assert_equal(schema.encode(other).cells, schema.encode(batch).cells)
+    np.testing.assert_equal(Rows.encode(schema, other).cells, Rows.encode(schema, batch).cells)
 
 
 @seeded
@@ -77,7 +78,10 @@ def test_order_case_and_extra_columns_change_nothing(case, data):
 def test_a_dropped_column_is_a_masked_one(case, data):
     schema, batch = case
     gone = data.draw(st.sampled_from(schema.names))
-    dropped, masked = schema.encode(batch.drop(columns=gone)), schema.encode(batch).without([gone])
+    dropped, masked = (
+        Rows.encode(schema, batch.drop(columns=gone)),
+        Rows.encode(schema, batch).without([gone]),
+    )
     np.testing.assert_equal((dropped.cells, dropped.absent), (masked.cells, masked.absent))
 
 
@@ -86,7 +90,7 @@ def test_a_dropped_column_is_a_masked_one(case, data):
 def test_a_saved_schema_encodes_alike(case):
     schema, batch = case
     saved = Schema.model_validate_json(schema.model_dump_json())
-    np.testing.assert_equal(saved.encode(batch).dense, schema.encode(batch).dense)
+    np.testing.assert_equal(Rows.encode(saved, batch).dense, Rows.encode(schema, batch).dense)
 
 
 @seeded
@@ -95,4 +99,6 @@ def test_a_file_is_encoded_as_the_table_it_was_written_from(tmp_path_factory, ca
     schema, batch = case
     path = tmp_path_factory.getbasetemp() / f"batch.{suffix}"
     write_table(batch, path)
-    np.testing.assert_equal(schema.encode(read_table(path)).cells, schema.encode(batch).cells)
+    np.testing.assert_equal(
+        Rows.encode(schema, read_table(path)).cells, Rows.encode(schema, batch).cells
+    )

@@ -8,7 +8,7 @@ import pytest
 
 from tabtide import TabtideError
 from tabtide.data.splits import split_validation
-from tabtide.data.streams import stream_order
+from tabtide.data.stream_orders import stream_order
 
 rng = np.random.default_rng(0)
 FRAME = pd.DataFrame(

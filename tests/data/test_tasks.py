@@ -15,7 +15,7 @@ import pytest
 
 from tabtide import TabtideError
 from tabtide.data.tasks import SPLITS, TableTask, load_task, surveys, tableshift
-from tabtide.data.tasks.files import Published
+from tabtide.data.tasks.downloads import Published
 
 
 @pytest.fixture(autouse=True)

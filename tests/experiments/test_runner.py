@@ -11,12 +11,12 @@ from sklearn import metrics as reference
 from tables import make_table
 from tabtide import TabtideError
 from tabtide.data.tasks import load_task
-from tabtide.experiments import folder
-from tabtide.experiments.consumer import Checkpoint, Consumer, OutOfOrderError, Shard
-from tabtide.experiments.feed import Feed
+from tabtide.experiments import output_folder
 from tabtide.experiments.plan import plan
+from tabtide.experiments.recorder import RunRecorder
 from tabtide.experiments.runner import run_spec
 from tabtide.experiments.spec import Spec, read_spec
+from tabtide.experiments.stream_worker import Checkpoint, OutOfOrderError, Shard, StreamWorker
 from tabtide.storage import write_yaml
 
 
@@ -88,7 +88,7 @@ def test_changed_data_or_settings_reuse_nothing(job, tmp_path):
 def test_shards_and_interruptions_change_no_prediction(job, tmp_path, monkeypatch):
     whole, parts = tmp_path / "whole", tmp_path / "parts"
     expected = predictions(whole, run_spec(Spec.parse(job), whole))
-    recorded, record = [], Feed.record
+    recorded, record = [], RunRecorder.record
 
     def interrupt(feed, receipt):
         record(feed, receipt)
@@ -96,7 +96,7 @@ def test_shards_and_interruptions_change_no_prediction(job, tmp_path, monkeypatc
         if len(recorded) == 7:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Feed, "record", interrupt)
+    monkeypatch.setattr(RunRecorder, "record", interrupt)
     spec = Spec.parse(job | {"shard_size": 130})
     with pytest.raises(KeyboardInterrupt):
         run_spec(spec, parts)
@@ -112,7 +112,7 @@ def test_shards_are_learnt_in_order_and_once_however_they_arrive(job, model, arr
     run = plan(spec, load_task(spec.tasks[0]))[1]
     rows = model.encode(make_table(400, seed=2))
     shards = [Shard(i, part, False) for i, part in enumerate(rows.batches(100))]
-    orderly, jostled = (Consumer(model, run, Checkpoint()) for _ in range(2))
+    orderly, jostled = (StreamWorker(model, run, Checkpoint()) for _ in range(2))
     expected = [orderly.consume(shard) for shard in shards]
     done = 0
     for number in arrivals:
@@ -154,7 +154,10 @@ def test_a_missing_extra_is_refused_before_any_work(job, tmp_path, monkeypatch):
 
 def test_runs_and_sweeps_keep_out_of_each_others_folders(job, tmp_path):
     run_spec(Spec.parse(job), tmp_path)
-    with pytest.raises(TabtideError, match="results of a run"), folder.claim(tmp_path, "sweep"):
+    with (
+        pytest.raises(TabtideError, match="results of a run"),
+        output_folder.claim(tmp_path, "sweep"),
+    ):
         pass
     write_yaml(tmp_path / "spec.yaml", {"space": {}})
     with pytest.raises(TabtideError, match="results of a sweep"):
@@ -162,7 +165,7 @@ def test_runs_and_sweeps_keep_out_of_each_others_folders(job, tmp_path):
 
 
 def test_a_folder_has_one_writer_and_keeps_a_users_files(job, tmp_path):
-    with folder.claim(tmp_path / "busy"), pytest.raises(TabtideError, match="Another run"):
+    with output_folder.claim(tmp_path / "busy"), pytest.raises(TabtideError, match="Another run"):
         run_spec(Spec.parse(job), tmp_path / "busy")
     (tmp_path / "results.csv").write_text("mine")
     with pytest.raises(TabtideError, match="not from tabtide"):

@@ -7,9 +7,9 @@ import pytest
 
 import tabtide
 from tables import make_table
+from tabtide.checks.renames import UnknownColumn
 from tabtide.data.columns import Date, Number
 from tabtide.errors import TabtideError
-from tabtide.impute.lookalikes import Stranger
 
 ROWS = make_table(300, seed=5)
 
@@ -93,7 +93,7 @@ def test_a_likely_rename_is_refused_until_the_user_says_which_it_is(model, old, 
 )
 def test_which_names_are_enough_without_the_cells(name, header, alike):
     column = Number.fit(name, pd.Series([1.0, 2.0]))
-    assert bool(Stranger(header, pd.Series([7.5]), {}).likeliest([column])) == alike
+    assert bool(UnknownColumn(header, pd.Series([7.5]), {}).likeliest([column])) == alike
 
 
 @pytest.mark.parametrize(
@@ -149,9 +149,9 @@ def test_a_first_batch_too_small_to_tell_does_not_clear_the_headers(model):
 def test_a_date_is_noticed_under_any_name_but_a_stamp_is_not():
     days = pd.Series(pd.date_range("2020-01-01", periods=50))
     columns = [Date.fit("day", days)]
-    assert Stranger("when", (days + pd.Timedelta("400D")).astype(str), {}).likeliest(columns)
-    assert not Stranger("exported", pd.Series(["2021-01-01"] * 50), {}).likeliest(columns)
-    assert not Stranger("code", pd.Series(range(2000, 2050)), {}).likeliest(columns)
+    assert UnknownColumn("when", (days + pd.Timedelta("400D")).astype(str), {}).likeliest(columns)
+    assert not UnknownColumn("exported", pd.Series(["2021-01-01"] * 50), {}).likeliest(columns)
+    assert not UnknownColumn("code", pd.Series(range(2000, 2050)), {}).likeliest(columns)
 
 
 def test_the_target_left_out_and_unrelated_columns_are_no_lookalikes():

@@ -11,7 +11,7 @@ from tabtide.experiments.plan import plan
 from tabtide.experiments.results import run_folder
 from tabtide.experiments.runner import run_spec
 from tabtide.experiments.spec import Spec, read_spec
-from tabtide.models.mlp import MLP
+from tabtide.models.backbones.mlp import MLP
 
 NAMES = ["age", "colour", "income", "member", "noise"]
 

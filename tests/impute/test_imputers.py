@@ -5,12 +5,12 @@ from sklearn.linear_model import LogisticRegression
 
 import tabtide
 from tables import make_table
-from tabtide import trees
 from tabtide.data.masking import mask_at_random
 from tabtide.data.source import Source
 from tabtide.errors import TabtideError, UnsupportedError
 from tabtide.impute import IMPUTERS
 from tabtide.impute.conditional import Conditional
+from tabtide.storage import serialisation
 
 FILLS = ["zero", "random", "mean", "conditional"]
 
@@ -28,7 +28,7 @@ def ready(name, source, seed=0):
 
 def fill(name, source, gone, seed=0):
     rows = ready(name, source, seed).fill(source.validation.rows.without(gone))
-    return source.schema.decode(rows)
+    return rows.decode()
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +128,7 @@ def test_conditional_beats_the_mean_on_a_plainly_trained_model(prior):
 def test_the_summary_is_bounded_on_a_wide_table():
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2000))).add_prefix("c")
     source = source_of(table.assign(y=table.c0 > 0))
-    assert len(trees.pack(Conditional.prepare(source))) < 1_500_000
+    assert len(serialisation.pack(Conditional.prepare(source))) < 1_500_000
     assert fill("conditional", source, ["c1"]).c1.notna().all()
 
 

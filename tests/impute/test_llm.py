@@ -286,5 +286,5 @@ def test_each_recorded_reply_fills_its_table(name, data):
     source = task_source(load_task(name, data))
     imputer = IMPUTERS.create("llm", reply="recorded", outside="use")
     imputer.start(source.schema, None, 0)
-    filled = source.schema.decode(imputer.fill(source.validation.rows.without(source.schema.names)))
+    filled = imputer.fill(source.validation.rows.without(source.schema.names)).decode()
     assert set(filled.columns[filled.isna().any()]) <= set(imputer.insights()["outside"])

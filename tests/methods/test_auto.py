@@ -7,7 +7,7 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score, f1_score, l
 
 import tabtide
 from tables import make_table
-from tabtide import trees
+from tabtide.storage import serialisation
 
 OBJECTIVES = {
     "accuracy": accuracy_score,
@@ -183,5 +183,7 @@ def test_the_state_does_not_grow_with_the_stream(model):
 
 def test_the_summary_does_not_grow_with_the_source(model):
     larger = tabtide.train(make_table(20_000), "y", "mlp", width=32, epochs=1)
-    small, large = (len(trees.pack(each.summaries["method/auto"])) for each in (model, larger))
+    small, large = (
+        len(serialisation.pack(each.summaries["method/auto"])) for each in (model, larger)
+    )
     assert large < 1.05 * small < 3000

@@ -10,8 +10,8 @@ from torch.nn.utils import parameters_to_vector
 import tabtide
 from tables import make_table
 from tabtide.methods.awake import AwakeLearner, new_learner
-from tabtide.methods.geometry import Geometry, propagate
 from tabtide.methods.gradient import Learner, entropy
+from tabtide.methods.neighbours import Geometry, propagate
 from tabtide.methods.stepper import Stepper
 
 

@@ -7,7 +7,7 @@ import torch
 import tabtide
 import transcription
 from tables import make_table
-from tabtide.methods.geometry import Geometry, propagate
+from tabtide.methods.neighbours import Geometry, propagate
 
 READINGS = {
     "pseudo_labels": ["argmax", "relative"],

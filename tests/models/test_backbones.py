@@ -11,10 +11,10 @@ import tabtide
 from tables import make_table
 from tabtide.data.source import Source
 from tabtide.models import BACKBONES
-from tabtide.models.tabnet import sparsemax
-from tabtide.models.tangos import penalties
-from tabtide.models.team import Team
-from tabtide.models.training import seeded
+from tabtide.models.backbones.tabnet import sparsemax
+from tabtide.models.backbones.tangos import penalties
+from tabtide.models.distributed import DistributedContext
+from tabtide.models.training_loop import seeded
 
 TREES = {name: {"rounds": 20, "lr": 0.3} for name in ("lightgbm", "xgboost", "catboost")}
 QUICK = {"epochs": 4, "batch_size": 64, "lr": 0.02}
@@ -45,7 +45,7 @@ def source(prior):
 def fit(name, given, **settings):
     backbone = BACKBONES.create(name, **SETTINGS[name] | settings)
     try:
-        backbone.fit(given, 0, Team())
+        backbone.fit(given, 0, DistributedContext())
     except tabtide.TabtideError as error:
         if isinstance(error.__cause__, ImportError):
             pytest.skip(str(error))

@@ -10,8 +10,8 @@ import tabtide
 import tiny_pfn
 from tables import make_table
 from tabtide.data.source import Source
-from tabtide.fitting import Fitting
-from tabtide.models.team import Team
+from tabtide.models.distributed import DistributedContext
+from tabtide.training import TrainingTask
 
 CHECKPOINTS = {"tabpfn": tiny_pfn.first, "tabpfn_v2": tiny_pfn.second}
 
@@ -27,7 +27,7 @@ def no_connection(monkeypatch):
 
 def fit(name, settings, prior=(0.5, 0.3, 0.2), drop=()):
     source = Source.fit(make_table(60, prior), make_table(20, prior, seed=1), "y", drop=drop)
-    return Fitting(source, {"name": name, **settings}, 0, ()).run(Team())
+    return TrainingTask(source, {"name": name, **settings}, 0, ()).run(DistributedContext())
 
 
 @pytest.mark.parametrize("name", CHECKPOINTS)

@@ -6,10 +6,10 @@ import torch
 import tabtide
 from keeper import Keeper
 from tables import make_table
-from tabtide import trees
 from tabtide.data.source import Source
-from tabtide.models.mlp import MLP
-from tabtide.models.team import Team
+from tabtide.models.backbones.mlp import MLP
+from tabtide.models.distributed import DistributedContext
+from tabtide.storage import serialisation
 
 
 @pytest.fixture(scope="module")
@@ -17,9 +17,9 @@ def source():
     return Source.fit(make_table(1200), make_table(300, seed=1), "y")
 
 
-def fit(source, team, **settings):
+def fit(source, distributed, **settings):
     backbone = MLP(**{"width": 16, "epochs": 4} | settings)
-    backbone.fit(source, 0, team)
+    backbone.fit(source, 0, distributed)
     return backbone.outputs(source.validation.rows)
 
 
@@ -32,8 +32,8 @@ def test_a_resumed_run_repeats_an_unbroken_one(source):
 
 def test_the_best_epoch_is_kept_and_patience_ends_the_run(source):
     settings = {"width": 128, "epochs": 100, "patience": 3, "masking": False, "averaging": 0}
-    logits = fit(source, team := Keeper(), **settings)
-    epochs, stale, best, _ = trees.unpack(team.kept[-1])["progress"]
+    logits = fit(source, distributed := Keeper(), **settings)
+    epochs, stale, best, _ = serialisation.unpack(distributed.kept[-1])["progress"]
     loss = torch.nn.functional.cross_entropy(
         torch.from_numpy(logits), torch.from_numpy(source.validation.labels)
     )
@@ -50,7 +50,7 @@ def test_workers_take_disjoint_shares_of_a_batch_of_512(source):
             return super().loss(network, rows, labels)
 
     for rank in range(2):
-        Spy(width=4, epochs=1, masking=False).fit(source, 0, Team(rank=rank, size=2))
+        Spy(width=4, epochs=1, masking=False).fit(source, 0, DistributedContext(rank=rank, size=2))
     steps = len(seen) // 2
     assert {len(a | b) for a, b in zip(seen[:steps], seen[steps:], strict=True)} == {512}
     assert {len(share) for share in seen} == {256}
@@ -65,4 +65,4 @@ def test_training_leaves_the_callers_table_and_random_state_alone():
 
 def test_divergence_is_an_error(source):
     with pytest.raises(tabtide.TabtideError, match="diverged"):
-        fit(source, Team(), lr=1e30, epochs=2)
+        fit(source, DistributedContext(), lr=1e30, epochs=2)

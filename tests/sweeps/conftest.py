@@ -1,7 +1,7 @@
 import pytest
 
 from tables import make_table
-from tabtide.sweeps.tuner import Tuner
+from tabtide.experiments.sweeps.tuner import Tuner
 
 
 @pytest.fixture(scope="session")

@@ -8,15 +8,15 @@ from tables import make_table
 from tabtide import TabtideError
 from tabtide.data.dense import DenseLayout
 from tabtide.data.source import Labelled
-from tabtide.experiments.metrics import METRICS
+from tabtide.evaluation.metrics import METRICS
 from tabtide.experiments.results import read_results
 from tabtide.experiments.runner import run_spec
 from tabtide.experiments.spec import Spec, read_spec
+from tabtide.experiments.sweeps import play, runner
+from tabtide.experiments.sweeps.runner import perform_here, run_sweep
+from tabtide.experiments.sweeps.selection import simulate_shift
 from tabtide.methods.ot3a import OT3A
 from tabtide.models.neural import Neural
-from tabtide.sweeps import play, runner
-from tabtide.sweeps.runner import perform_here, run_sweep
-from tabtide.sweeps.selection import simulate_shift
 
 SCORES = list(METRICS)
 JOINT = read_spec("tuners", "ot3a")["space"] | {"lr": {"low": 1e-4, "high": 0.1, "log": True}}

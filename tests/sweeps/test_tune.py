@@ -10,9 +10,9 @@ import pytest
 
 from tabtide import TabtideError
 from tabtide.cluster.tune import Dealer, perform_on_tune
+from tabtide.experiments.sweeps.runner import run_sweep
+from tabtide.experiments.sweeps.stage import Pack
 from tabtide.impute.imputer import Imputer
-from tabtide.sweeps.runner import run_sweep
-from tabtide.sweeps.stage import Pack
 
 
 def watching(folder):

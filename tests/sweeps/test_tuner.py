@@ -4,10 +4,10 @@ import pytest
 
 from tabtide import TabtideError
 from tabtide.experiments.spec import read_spec
-from tabtide.shipped import shipped
-from tabtide.sweeps.stage import Pack, deal
-from tabtide.sweeps.trial import Trial
-from tabtide.sweeps.tuner import Tuner
+from tabtide.experiments.sweeps.stage import Pack, deal
+from tabtide.experiments.sweeps.trial import Trial
+from tabtide.experiments.sweeps.tuner import Tuner
+from tabtide.package_files import shipped
 
 BOTH = ["rbf", "knn"]
 

@@ -40,8 +40,8 @@ def run(
     address: Address = None,
 ) -> None:
     """Train source models, stream shifted rows through the methods, and write a report."""
-    from tabtide.experiments.folder import command_of
-    from tabtide.experiments.mirror import output
+    from tabtide.experiments.output_folder import command_of
+    from tabtide.experiments.remote_folder import output
     from tabtide.experiments.runner import run_spec
     from tabtide.experiments.spec import Spec, read_spec
     from tabtide.report import SCORED
@@ -63,7 +63,7 @@ def run(
 
 def report(folder: Annotated[str, Argument(help="An output folder of `run` or `sweep`.")]) -> None:
     """Write an output folder's report and tables again."""
-    from tabtide.experiments.mirror import output
+    from tabtide.experiments.remote_folder import output
 
     with output(folder) as copy:
         publish(copy, folder)

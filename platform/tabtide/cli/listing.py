@@ -9,7 +9,7 @@ def list_names() -> None:
     from tabtide.impute import IMPUTERS
     from tabtide.methods import METHODS
     from tabtide.models import BACKBONES
-    from tabtide.shipped import shipped
+    from tabtide.package_files import shipped
     from tabtide.storage import parse_yaml
 
     header = ["name", "what it is"]

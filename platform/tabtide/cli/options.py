@@ -13,7 +13,7 @@ from tabtide.errors import TabtideError
 if TYPE_CHECKING:
     import pandas as pd
 
-    from tabtide.data.reading import Dialect
+    from tabtide.data.files.reading import Dialect
     from tabtide.models.model import Model
 
 Table = Annotated[Path, Argument(help="CSV, TSV, Parquet, xlsx, or a folder of Parquet shards.")]
@@ -71,14 +71,14 @@ def value(text: str) -> Any:
 
 def open_table(path: Path, read: list[str] | None, text: Iterable[str] = ()) -> "pd.DataFrame":
     """Read a table as the --read options say, with the columns in `text` verbatim."""
-    from tabtide.data.reading import read_table
+    from tabtide.data.files.reading import read_table
 
     return read_table(path, text=list(text), **dialect(read).model_dump())
 
 
 def dialect(read: list[str] | None) -> "Dialect":
     """What the --read options say."""
-    from tabtide.data.reading import Dialect
+    from tabtide.data.files.reading import Dialect
 
     return Dialect.parse(pairs(read), "--read")
 

@@ -39,8 +39,8 @@ def predict(
     force: options.Force = False,
 ) -> None:
     """Predict a table in its own order, and adapt to it on the way."""
-    from tabtide.daily import Daily, turn
-    from tabtide.data.writing import table_suffix, write_pieces
+    from tabtide.data.files.writing import table_suffix, write_pieces
+    from tabtide.deployment.state_folder import Daily, turn
     from tabtide.methods import DEFAULT_METHOD
 
     table_suffix(out)

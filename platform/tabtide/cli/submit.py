@@ -44,7 +44,7 @@ def submit(
         raise TabtideError("--out is a folder on this machine. Give the URI as --storage.")
     with reach(address) as jobs:
         from tabtide.data.tasks import task_files
-        from tabtide.experiments.folder import claim
+        from tabtide.experiments.output_folder import claim
 
         command, given, spec = _read(job, overrides or [])
         bundle = Bundle()
@@ -110,12 +110,12 @@ def fetch(
 ) -> None:
     """Bring a job's results to this machine."""
     from tabtide.cluster.jobs import reach
-    from tabtide.experiments.folder import claim
-    from tabtide.experiments.mirror import Mirror
+    from tabtide.experiments.output_folder import claim
+    from tabtide.experiments.remote_folder import RemoteFolder
 
     if "://" in job:
         with claim(out):
-            if not Mirror(job, out).pull():
+            if not RemoteFolder(job, out).pull():
                 raise TabtideError(f"{job} holds no results.")
     elif address:
         with reach(address) as jobs, claim(out):
@@ -127,10 +127,10 @@ def fetch(
 
 def _read(name: str, overrides: list[str]) -> tuple[str, dict[str, Any], Any]:
     """The command that runs a spec, its contents, and the spec, checked before it is sent."""
-    from tabtide.experiments.folder import command_of
+    from tabtide.experiments.output_folder import command_of
     from tabtide.experiments.spec import Spec, read_spec
-    from tabtide.shipped import shipped
-    from tabtide.sweeps.tuner import Tuner
+    from tabtide.experiments.sweeps.tuner import Tuner
+    from tabtide.package_files import shipped
 
     # A name that both have is the job, and `tuners/NAME` is the tuner.
     short = name.removeprefix("tuners/")

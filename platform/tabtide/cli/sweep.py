@@ -20,12 +20,12 @@ def sweep(
     address: Address = None,
 ) -> None:
     """Try many settings of a method or of source training, and report which matter and win."""
-    from tabtide.experiments.mirror import output
+    from tabtide.experiments.remote_folder import output
     from tabtide.experiments.spec import read_spec
+    from tabtide.experiments.sweeps.results import BEST
+    from tabtide.experiments.sweeps.runner import perform_here, run_sweep
+    from tabtide.experiments.sweeps.tuner import Tuner
     from tabtide.report.sweep import Sweep
-    from tabtide.sweeps.results import BEST
-    from tabtide.sweeps.runner import perform_here, run_sweep
-    from tabtide.sweeps.tuner import Tuner
 
     spec = Tuner.parse(read_spec("tuners", tuner, overrides or []))
     connect, perform = connection(local, address), perform_here

@@ -49,8 +49,8 @@ def train(
     """Train a model on a table."""
     import tabtide
     from tabtide import storage
-    from tabtide.data.reading import parquet_frame
-    from tabtide.data.shards import open_shards
+    from tabtide.data.files.parquet_folders import open_shards
+    from tabtide.data.files.reading import parquet_frame
     from tabtide.data.splits import validation_choice
     from tabtide.models import DEFAULT_BACKBONE
 

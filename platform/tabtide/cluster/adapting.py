@@ -11,11 +11,11 @@ import ray
 from tabtide.cluster import parcel
 from tabtide.cluster.pool import Pool, Steps
 from tabtide.cluster.resources import Needs, capacity
-from tabtide.experiments.consumer import Checkpoint, Consumer, Receipt, Shard
 from tabtide.experiments.executor import limited_threads
-from tabtide.experiments.feed import Feed
 from tabtide.experiments.plan import Run
-from tabtide.models.team import default_device
+from tabtide.experiments.recorder import RunRecorder
+from tabtide.experiments.stream_worker import Checkpoint, Shard, ShardResult, StreamWorker
+from tabtide.models.distributed import default_device
 
 
 class AdapterActor:
@@ -34,21 +34,21 @@ class AdapterActor:
             self.model.backbone.to(default_device() if self.needs.gpus else "cpu")
             self.limits.close()  # the backbone may have loaded another numeric library
             self.limits.enter_context(limited_threads(self.needs.threads))
-        self.consumer = Consumer(self.model, run, start)
+        self.consumer = StreamWorker(self.model, run, start)
 
-    def consume(self, shard: Shard) -> Receipt:
+    def consume(self, shard: Shard) -> ShardResult:
         """Predict the run's next shard, and learn from it."""
         return self.consumer.consume(shard)
 
 
-def adapt(feeds: Iterable[Feed], needs: Needs) -> None:
+def adapt(feeds: Iterable[RunRecorder], needs: Needs) -> None:
     """Take each feed to its end, as many at a time as the cluster has room for."""
     actors: Any = ray.remote(num_cpus=needs.threads, num_gpus=needs.gpus)(AdapterActor)
     pool = Pool(lambda: actors.remote(needs), _stream, capacity(needs))
     deque(pool.run(_with_models(feeds)), maxlen=0)
 
 
-def _with_models(feeds: Iterable[Feed]) -> Iterator[tuple[Feed, Any]]:
+def _with_models(feeds: Iterable[RunRecorder]) -> Iterator[tuple[RunRecorder, Any]]:
     """Put each model in the object store once: the runs of a model come together."""
     model = stored = None
     for feed in feeds:
@@ -57,7 +57,7 @@ def _with_models(feeds: Iterable[Feed]) -> Iterator[tuple[Feed, Any]]:
         yield feed, stored
 
 
-def _stream(actor: Any, job: tuple[Feed, Any]) -> Steps[None]:
+def _stream(actor: Any, job: tuple[RunRecorder, Any]) -> Steps[None]:
     """Send a feed's shards from its checkpoint on, always one ahead of the one being consumed.
 
     Ray never repeats these calls. After a failure, the feed starts again from the last receipt

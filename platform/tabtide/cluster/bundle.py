@@ -6,9 +6,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
-from tabtide import shipped, storage
+from tabtide import package_files, storage
 from tabtide.errors import TabtideError
-from tabtide.experiments import paths
+from tabtide.experiments import spec_paths
 
 MAX_BYTES = 100 * 2**20
 """The most that Ray's Jobs API takes."""
@@ -21,7 +21,7 @@ class Bundle:
     def __init__(self) -> None:
         self.files: dict[str, Path] = {}
         self.places: dict[Path, str] = {}
-        for name, folder in shipped.package().items():
+        for name, folder in package_files.package().items():
             self.add(folder, name)
 
     def add(self, path: Path, name: str) -> None:
@@ -33,7 +33,7 @@ class Bundle:
 
     def relocate(self, spec: dict[str, Any]) -> dict[str, Any]:
         """Take along the files that a spec names, and return it with their names on the cluster."""
-        return paths.map_paths(spec, self._place)
+        return spec_paths.map_paths(spec, self._place)
 
     def write(self, path: Path, spec: dict[str, Any] | None = None) -> None:
         """Write the zip file. The same contents give the same bytes, which Ray uploads once."""
@@ -49,9 +49,9 @@ class Bundle:
 
     def _place(self, key: str, value: str) -> str:
         path = Path(value).expanduser()
-        if key in paths.TABLES and not path.exists() and not value.startswith("/"):
+        if key in spec_paths.TABLES and not path.exists() and not value.startswith("/"):
             raise TabtideError(f"{path.resolve()} does not exist.")
-        if key in paths.STORES or not (path.exists() and paths.is_path(key, value)):
+        if key in spec_paths.STORES or not (path.exists() and spec_paths.is_path(key, value)):
             return value  # a place on the head node, or a name
         place = self.places.setdefault(path, f"files/{len(self.places)}/{path.absolute().name}")
         self.add(path, place)

@@ -24,7 +24,7 @@ from tabtide.cluster.resources import Needs
 class Order:
     """A model to train, and how far it has come."""
 
-    fitting: list[Any]
+    training: list[Any]
     """A reference to the `Fitting`, in a list so that Ray leaves it in the object store."""
     checkpoint: Path
     outcome: asyncio.Future[Any] = field(default_factory=asyncio.Future)
@@ -50,9 +50,9 @@ class Crew:
         with self.scratch:
             await asyncio.to_thread(fit, me, teams, self.size, self.needs, self.scratch.name)
 
-    async def train(self, key: str, fitting: list[Any], checkpoint: Path | None) -> Any:
+    async def train(self, key: str, training: list[Any], checkpoint: Path | None) -> Any:
         """Have a team train a model, and return its parcel or the error that stopped it."""
-        order = self.orders[key] = Order(fitting, checkpoint or Path(self.scratch.name, key))
+        order = self.orders[key] = Order(training, checkpoint or Path(self.scratch.name, key))
         self.ordered.set()
         return await order.outcome
 
@@ -70,7 +70,7 @@ class Crew:
             for key, order in self.orders.items():
                 if start not in order.drafts:
                     order.drafts[start] = {}
-                    return key, order.fitting
+                    return key, order.training
             self.ordered.clear()
             await self.ordered.wait()
 

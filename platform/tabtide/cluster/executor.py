@@ -13,11 +13,11 @@ from tabtide.cluster.connection import beside_driver, connect
 from tabtide.cluster.crew import Crew
 from tabtide.cluster.resources import Needs, capacity, vacancies
 from tabtide.errors import TabtideError
-from tabtide.experiments.feed import Feed
+from tabtide.experiments.recorder import RunRecorder
 from tabtide.experiments.spec import Spec
-from tabtide.fitting import Fitting
+from tabtide.models.distributed import default_device
 from tabtide.models.model import Model
-from tabtide.models.team import default_device
+from tabtide.training import TrainingTask
 
 
 class RayExecutor:
@@ -27,10 +27,10 @@ class RayExecutor:
         self.needs, self.workers = needs, workers
         capacity(needs, workers)  # refuses the impossible before any work starts
 
-    def train(self, fittings: Iterable[tuple[str, Fitting]]) -> Iterator[tuple[str, Model]]:
+    def train(self, trainings: Iterable[tuple[str, TrainingTask]]) -> Iterator[tuple[str, Model]]:
         crews: Any = ray.remote(Crew).options(num_cpus=0, max_concurrency=10**6, **beside_driver())
         crew = crews.remote(self.workers, self.needs)
-        orders = ((_order(crew, key, fitting), key) for key, fitting in fittings)
+        orders = ((_order(crew, key, training), key) for key, training in trainings)
         placed = dict(islice(orders, vacancies(self.needs, self.workers)))
         if not placed:
             return
@@ -47,7 +47,7 @@ class RayExecutor:
             if ray.is_initialized():
                 crew.dismiss.remote()
 
-    def adapt(self, feeds: Iterable[Feed]) -> None:
+    def adapt(self, feeds: Iterable[RunRecorder]) -> None:
         adapting.adapt(feeds, self.needs)
 
 
@@ -58,20 +58,20 @@ def ray_executor(spec: Spec, address: str | None = None) -> Iterator[RayExecutor
         yield RayExecutor(Needs(spec.threads, spec.gpus), spec.workers)
 
 
-def train_on_ray(fitting: Fitting, workers: int) -> Model:
+def train_on_ray(training: TrainingTask, workers: int) -> Model:
     """Train one model with a team of workers, on a GPU each if the cluster has as many."""
     if workers < 1:
         raise TabtideError(f"Training needs at least one worker, not {workers}.")
     with connect(cpus=workers):
         gpus = int(ray.cluster_resources().get("GPU", 0) >= workers)
-        [(_, model)] = RayExecutor(Needs(gpus=gpus), workers).train([("model", fitting)])
+        [(_, model)] = RayExecutor(Needs(gpus=gpus), workers).train([("model", training)])
     model.backbone.to(default_device())
     return model
 
 
-def _order(crew: Any, key: str, fitting: Fitting) -> Any:
-    checkpoint = fitting.checkpoint and fitting.checkpoint.resolve()
-    return crew.train.remote(key, [ray.put(fitting)], checkpoint)
+def _order(crew: Any, key: str, training: TrainingTask) -> Any:
+    checkpoint = training.checkpoint and training.checkpoint.resolve()
+    return crew.train.remote(key, [ray.put(training)], checkpoint)
 
 
 def _outcome(answer: Any) -> parcel.Parcel:

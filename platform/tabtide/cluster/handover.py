@@ -20,8 +20,8 @@ SECONDS = 3600
 
 def offer(location: str) -> None:
     """Write the zip, print its name, and remove it when the job is stopped."""
-    from tabtide.experiments.folder import MARK, kept_files
-    from tabtide.experiments.mirror import Mirror
+    from tabtide.experiments.output_folder import MARK, kept_files
+    from tabtide.experiments.remote_folder import RemoteFolder
 
     session: Any = ray.init("auto")
     logs = Path(session["session_dir"], "logs")
@@ -30,7 +30,7 @@ def offer(location: str) -> None:
     with TemporaryDirectory() as scratch, NamedTemporaryFile(suffix=".zip", dir=logs) as offered:
         folder = Path(scratch if "://" in location else location)
         if "://" in location:
-            Mirror(location, folder).pull()
+            RemoteFolder(location, folder).pull()
         if not (folder / MARK).is_dir():
             raise TabtideError(f"{location} holds no results.")
         with ZipFile(offered, "w", ZIP_DEFLATED, compresslevel=1) as archive:

@@ -21,8 +21,8 @@ class PackTrainable(tune.Trainable):
         self.stages, self.needs = shared["stages"], shared["needs"]
 
     def step(self) -> dict[str, Any]:
-        from tabtide.models.team import default_device
-        from tabtide.sweeps.play import play
+        from tabtide.experiments.sweeps.play import play
+        from tabtide.models.distributed import default_device
 
         device = default_device() if self.needs.gpus else "cpu"
         outcomes = play(self.stages, ray.get(self.config["pack"]), self.needs.threads, device)

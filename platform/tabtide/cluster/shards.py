@@ -15,9 +15,9 @@ from ray.data._internal.execution.execution_callback import ExecutionCallback
 from ray.data.block import BlockMetadata
 
 from tabtide.cluster.connection import beside_driver, connect
-from tabtide.data import origin
-from tabtide.data.reading import parquet_frame
-from tabtide.data.shards import open_shards
+from tabtide.data.files import origin
+from tabtide.data.files.parquet_folders import open_shards
+from tabtide.data.files.reading import parquet_frame
 from tabtide.errors import TabtideError
 
 PIECE_ROWS = 16_384

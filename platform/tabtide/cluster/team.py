@@ -22,13 +22,13 @@ from tabtide.cluster.resources import Needs
 from tabtide.errors import TabtideError
 from tabtide.experiments.executor import limited_threads
 from tabtide.models import BACKBONES
-from tabtide.models.team import Team
+from tabtide.models.distributed import DistributedContext
 
 CHECKPOINT_SECONDS = 10.0
 
 
 @dataclass(kw_only=True)
-class RayTeam(Team):
+class RayContext(DistributedContext):
     """The workers on one order, in torch's default process group. Their crew keeps checkpoints."""
 
     crew: Any
@@ -36,7 +36,7 @@ class RayTeam(Team):
     start: str
     saved_at: float = field(default_factory=time.monotonic)
 
-    def add_up(self, tensors: list[torch.Tensor]) -> None:
+    def all_reduce(self, tensors: list[torch.Tensor]) -> None:
         if self.size == 1:
             return
         # One exchange for all: with small networks, the time goes on the round trips.
@@ -48,7 +48,7 @@ class RayTeam(Team):
     def wants_checkpoint(self) -> bool:
         due = time.monotonic() - self.saved_at >= CHECKPOINT_SECONDS
         votes = torch.tensor(float(due), device=self.device)
-        self.add_up([votes])
+        self.all_reduce([votes])
         return bool(votes)
 
     def checkpoint(self, state: bytes) -> None:
@@ -85,18 +85,18 @@ class _Worker:
         device = self._join(scratch)
         while True:
             key, [reference] = self._hear() if self.rank else self._take()
-            fitting = ray.get(reference)
-            size = self.size if BACKBONES.create(fitting.backbone).distributed else 1
+            training = ray.get(reference)
+            size = self.size if BACKBONES.create(training.backbone).distributed else 1
             if size > 1 and not self.rank:
                 self._tell((key, [reference]))
-            team = RayTeam(self.rank, size, device, crew=self.crew, key=key, start=self.start)
-            if (result := self._train(fitting, team)) is not None:
+            team = RayContext(self.rank, size, device, crew=self.crew, key=key, start=self.start)
+            if (result := self._train(training, team)) is not None:
                 ray.get(self.crew.deliver.remote(key, result))
 
-    def _train(self, fitting: Any, team: RayTeam) -> parcel.Parcel | Exception | None:
+    def _train(self, training: Any, team: RayContext) -> parcel.Parcel | Exception | None:
         try:
             with limited_threads(self.needs.threads):
-                model = fitting.run(team)
+                model = training.run(team)
             return None if self.rank else parcel.pack(model)
         except TabtideError as error:
             return error

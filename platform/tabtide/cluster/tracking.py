@@ -7,8 +7,8 @@ from typing import Any
 from tabtide import storage
 from tabtide.cluster.environment import environment
 from tabtide.errors import TabtideError, require
-from tabtide.experiments.folder import MARK
-from tabtide.experiments.metrics import METRICS
+from tabtide.evaluation.metrics import METRICS
+from tabtide.experiments.output_folder import MARK
 from tabtide.report.sweep import Sweep
 
 _SETTINGS = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_ALLOW_FILE_STORE": "true"}

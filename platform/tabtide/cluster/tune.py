@@ -14,8 +14,8 @@ from tabtide.cluster.environment import environment
 from tabtide.cluster.player import PackTrainable
 from tabtide.cluster.resources import Needs, capacity
 from tabtide.errors import TabtideError
-from tabtide.sweeps.stage import Pack, Record, Rounds, Stage, deal
-from tabtide.sweeps.tuner import Tuner
+from tabtide.experiments.sweeps.stage import Pack, Record, Rounds, Stage, deal
+from tabtide.experiments.sweeps.tuner import Tuner
 
 RETRIES = 2
 """Times that a pack starts again on another actor, after its own has died."""

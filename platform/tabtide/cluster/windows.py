@@ -15,10 +15,10 @@ import ray
 
 from tabtide.cluster import shards
 from tabtide.cluster.connection import beside_driver, connect
-from tabtide.data import origin
+from tabtide.data.files import origin
+from tabtide.data.files.parquet_folders import open_shards
+from tabtide.data.files.reading import parquet_frame, read_table
 from tabtide.data.headers import find_header
-from tabtide.data.reading import parquet_frame, read_table
-from tabtide.data.shards import open_shards
 
 WINDOW_ROWS = 65_536
 """About the rows of one epoch."""

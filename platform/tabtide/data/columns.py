@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, Field
 
-from tabtide.data.moments import Order, date_order, dates
-from tabtide.data.notation import EMPTY_SPELLINGS, distinct_text, has, numbers
+from tabtide.data.dates import Order, date_order, dates
+from tabtide.data.numbers import EMPTY_SPELLINGS, distinct_text, has, numbers
 
 WILD = 1e4
 """A value this many median deviations out is a slip or a sentinel, and sets no scale."""

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import BaseModel, Field, model_validator
 
+from tabtide.arguments import LISTED
 from tabtide.data.source import Source
 from tabtide.errors import TabtideError, unknown
-from tabtide.registry import LISTED
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Pick = Literal["random", "least", "most", "each", "named"]

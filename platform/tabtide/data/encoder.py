@@ -11,10 +11,10 @@ import pandas as pd
 import pyarrow as pa
 
 from tabtide.data.columns import Category, Codes, Column, Number
+from tabtide.data.files.origin import name_of
 from tabtide.data.headers import match_headers
-from tabtide.data.kinds import refuse_nested
-from tabtide.data.notation import bounded
-from tabtide.data.origin import name_of
+from tabtide.data.numbers import bounded
+from tabtide.data.type_inference import refuse_nested
 from tabtide.errors import TabtideError, listing
 
 log = logging.getLogger(__name__)

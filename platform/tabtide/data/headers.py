@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from tabtide.data.origin import name_of
+from tabtide.data.files.origin import name_of
 from tabtide.errors import TabtideError, listing, unknown
 
 

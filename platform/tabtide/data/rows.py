@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
-if TYPE_CHECKING:
-    from tabtide.data.schema import Schema
+from tabtide.data.schema import Schema
 
 T = TypeVar("T")
 
@@ -17,7 +16,7 @@ T = TypeVar("T")
 class Rows:
     """A table under a schema. Treat it as read-only: every change makes a new one."""
 
-    schema: "Schema"
+    schema: Schema
     cells: np.ndarray
     """Rows by `schema.features`: numbers in their own units, category codes, NaN if unknown."""
     absent: np.ndarray | None = None
@@ -25,6 +24,16 @@ class Rows:
     frame: pd.DataFrame | None = None
     """The user's own cells, for an estimator that reads those. `absent` overrides them."""
     _memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def encode(cls, schema: Schema, frame: pd.DataFrame) -> Self:
+        """Parse a table. Extra columns are ignored, and the missing ones are marked absent."""
+        return cls(schema, *schema.cells(frame), frame)
+
+    def decode(self) -> pd.DataFrame:
+        """Turn the rows back into a table, with empty cells for what is unknown."""
+        pairs = zip(self.schema.columns, self.schema.starts, strict=True)
+        return pd.DataFrame({c.name: c.decode(self.cells[:, start]) for c, start in pairs})
 
     def __len__(self) -> int:
         return len(self.cells)

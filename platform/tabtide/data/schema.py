@@ -11,12 +11,11 @@ from pydantic import BaseModel
 from tabtide.data.columns import Category, Column, Date, Feature, Number
 from tabtide.data.dense import DenseLayout
 from tabtide.data.encoder import Encoder
-from tabtide.data.grids import check_width
+from tabtide.data.files.cells import check_width
+from tabtide.data.files.origin import name_of
+from tabtide.data.files.reading import as_frame
 from tabtide.data.headers import check_headers, find_header
-from tabtide.data.kinds import Kind, infer_kind, nested, why_useless
-from tabtide.data.origin import name_of
-from tabtide.data.reading import as_frame
-from tabtide.data.rows import Rows
+from tabtide.data.type_inference import Kind, infer_kind, nested, why_useless
 from tabtide.errors import TabtideError, unknown
 
 MAX_LEVELS = 500_000
@@ -115,14 +114,9 @@ class Schema(BaseModel):
         """Take any kind of table, or a path, as a DataFrame for this schema."""
         return as_frame(table, text=self.worded)
 
-    def encode(self, frame: pd.DataFrame) -> Rows:
-        """Parse a table. Extra columns are ignored, and the missing ones are marked absent."""
-        return Rows(self, *self._encoder(frame), frame)
-
-    def decode(self, rows: Rows) -> pd.DataFrame:
-        """Turn encoded rows back into a table, with empty cells for what is unknown."""
-        pairs = zip(self.columns, self.starts, strict=True)
-        return pd.DataFrame({c.name: c.decode(rows.cells[:, start]) for c, start in pairs})
+    def cells(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray | None]:
+        """A table's features, and the mask of its absent columns, as `Rows` holds them."""
+        return self._encoder(frame)
 
     def match(self, headers: pd.Index) -> dict[str, Any]:
         """Find the header of each column: by its exact name, else ignoring case and spaces."""

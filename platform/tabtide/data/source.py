@@ -8,14 +8,14 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from tabtide.data.grids import check_width
+from tabtide.data.files.cells import check_width
+from tabtide.data.files.origin import name_of
 from tabtide.data.headers import check_headers, find_header
-from tabtide.data.kinds import Kind, refuse_nested
-from tabtide.data.notation import as_text
-from tabtide.data.origin import name_of
+from tabtide.data.numbers import as_text
 from tabtide.data.rows import Rows
 from tabtide.data.schema import Schema
 from tabtide.data.target import Problem, Target
+from tabtide.data.type_inference import Kind, refuse_nested
 from tabtide.errors import TabtideError, listing
 
 log = logging.getLogger(__name__)
@@ -58,7 +58,9 @@ class Source:
         frame = self.windows[place - 1]
         labels = frame[find_header(frame, self.target.name, "target column")]
         known = ~_unlabelled(labels)
-        return Labelled(self.schema.encode(frame[known]).bare(), self.target.encode(labels[known]))
+        return Labelled(
+            Rows.encode(self.schema, frame[known]).bare(), self.target.encode(labels[known])
+        )
 
     def pooled(self) -> Labelled:
         """Training rows for a model that takes them all at once: `train` and the first windows."""
@@ -95,7 +97,7 @@ class Source:
         if lacking := sorted(set(schema.names) - set(schema.match(validation.columns))):
             raise TabtideError(f"The validation rows lack the columns {listing(lacking)}.")
         parts = (
-            Labelled(schema.encode(frame).bare(), fitted.encode(frame[target]))
+            Labelled(Rows.encode(schema, frame).bare(), fitted.encode(frame[target]))
             for frame in (train, validation)
         )
         return cls(schema, fitted, *parts)

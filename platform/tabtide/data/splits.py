@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tabtide.data.dates import dates, holds_dates
+from tabtide.data.files.reading import Dialect, as_frame, read_like
 from tabtide.data.headers import find_header
-from tabtide.data.moments import dates, holds_dates
-from tabtide.data.notation import as_text, distinct_text
-from tabtide.data.reading import Dialect, as_frame, read_like
+from tabtide.data.numbers import as_text, distinct_text
 from tabtide.data.target import infer_problem
 from tabtide.errors import TabtideError
 

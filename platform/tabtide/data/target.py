@@ -10,8 +10,8 @@ from pandas.api.internals import create_dataframe_from_blocks
 from pydantic import BaseModel
 
 from tabtide.data.columns import Category, Codes, Number, Scalar, fold
-from tabtide.data.kinds import FEW, infer_kind
-from tabtide.data.notation import numbers
+from tabtide.data.numbers import numbers
+from tabtide.data.type_inference import FEW, infer_kind
 from tabtide.errors import TabtideError, unknown
 
 log = logging.getLogger(__name__)

@@ -8,11 +8,11 @@ import pandas as pd
 
 from tabtide.data.decrement import Removal
 from tabtide.data.source import Labelled, with_labels
-from tabtide.data.streams import stream_order
+from tabtide.data.stream_orders import stream_order
 from tabtide.data.tasks import Task
-from tabtide.experiments import metrics
-from tabtide.experiments.consumer import Checkpoint, Shard
+from tabtide.evaluation import metrics
 from tabtide.experiments.plan import Run
+from tabtide.experiments.stream_worker import Checkpoint, Shard
 from tabtide.models.model import Model
 from tabtide.models.output import Output
 

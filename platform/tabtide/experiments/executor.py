@@ -7,21 +7,21 @@ from typing import Protocol
 import torch
 from threadpoolctl import threadpool_limits
 
-from tabtide.experiments.consumer import Consumer
-from tabtide.experiments.feed import Feed
+from tabtide.experiments.recorder import RunRecorder
 from tabtide.experiments.spec import Spec
-from tabtide.fitting import Fitting
+from tabtide.experiments.stream_worker import StreamWorker
+from tabtide.models.distributed import DistributedContext
 from tabtide.models.model import Model
-from tabtide.models.team import Team
+from tabtide.training import TrainingTask
 
 
 class Executor(Protocol):
     """Does the two kinds of work in an experiment. Both inputs are lazy, to bound memory."""
 
-    def train(self, fittings: Iterable[tuple[str, Fitting]]) -> Iterator[tuple[str, Model]]:
+    def train(self, trainings: Iterable[tuple[str, TrainingTask]]) -> Iterator[tuple[str, Model]]:
         """Train a model for each key, and yield each when it is ready."""
 
-    def adapt(self, feeds: Iterable[Feed]) -> None:
+    def adapt(self, feeds: Iterable[RunRecorder]) -> None:
         """Take each feed to its end."""
 
 
@@ -31,17 +31,17 @@ class LocalExecutor:
     def __init__(self, spec: Spec) -> None:
         self.device, self.threads = "cuda" if spec.gpus else "cpu", spec.threads
 
-    def train(self, fittings: Iterable[tuple[str, Fitting]]) -> Iterator[tuple[str, Model]]:
+    def train(self, trainings: Iterable[tuple[str, TrainingTask]]) -> Iterator[tuple[str, Model]]:
         with limited_threads(self.threads):
-            for key, fitting in fittings:
-                yield key, fitting.run(Team(device=self.device))
+            for key, training in trainings:
+                yield key, training.run(DistributedContext(device=self.device))
 
-    def adapt(self, feeds: Iterable[Feed]) -> None:
+    def adapt(self, feeds: Iterable[RunRecorder]) -> None:
         with limited_threads(self.threads):
             for feed in feeds:
                 feed.model.backbone.to(self.device)
                 start = feed.checkpoint()
-                consumer = Consumer(feed.model, feed.run, start)
+                consumer = StreamWorker(feed.model, feed.run, start)
                 for shard in feed.shards(start):
                     feed.record(consumer.consume(shard))
 

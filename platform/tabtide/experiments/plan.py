@@ -10,7 +10,7 @@ from typing import Any
 from tabtide.adapter import Adapter
 from tabtide.data.decrement import Decrement
 from tabtide.data.source import Source
-from tabtide.data.streams import Stream
+from tabtide.data.stream_orders import Stream
 from tabtide.data.tasks import Task
 from tabtide.errors import TabtideError, listing
 from tabtide.experiments.spec import RunOptions, Spec, Split

@@ -11,9 +11,9 @@ import pandas as pd
 from tabtide import storage
 from tabtide.data.decrement import Removal
 from tabtide.errors import TabtideError
-from tabtide.experiments.feed import RESULT
-from tabtide.experiments.metrics import METRICS
+from tabtide.evaluation.metrics import METRICS
 from tabtide.experiments.plan import Run
+from tabtide.experiments.recorder import RESULT
 from tabtide.impute import IMPUTERS
 from tabtide.methods import METHODS
 from tabtide.models import BACKBONES

@@ -9,18 +9,18 @@ import pandas as pd
 from rich.progress import Progress
 
 from tabtide import storage
+from tabtide.data.files.writing import write_table
 from tabtide.data.tasks import Task, load_task
-from tabtide.data.writing import write_table
 from tabtide.errors import UnsupportedError
-from tabtide.experiments import folder, results
+from tabtide.experiments import output_folder, results
 from tabtide.experiments.evaluator import Evaluator, encode_split
 from tabtide.experiments.executor import Executor, LocalExecutor
-from tabtide.experiments.feed import RESULT, Feed, record_skip
+from tabtide.experiments.model_store import ModelStore, by_model
 from tabtide.experiments.plan import Run, check_size, plan
-from tabtide.experiments.review import review
-from tabtide.experiments.shift import measure_shift, shift_file
+from tabtide.experiments.recorder import RESULT, RunRecorder, record_skip
+from tabtide.experiments.shift_distances import measure_shift, shift_file
 from tabtide.experiments.spec import Spec
-from tabtide.experiments.store import ModelStore, by_model
+from tabtide.experiments.task_checks import review
 
 Connect = Callable[[Spec], AbstractContextManager[Executor]]
 
@@ -43,7 +43,7 @@ def run_spec(
     tasks = {task.name: task for task in (load_task(entry, data) for entry in spec.tasks)}
     runs = [run for task in tasks.values() for run in plan(spec, task)]
     notes = review(tasks.values(), spec.split)
-    with folder.claim(out, "run"):
+    with output_folder.claim(out, "run"):
         store = ModelStore(spec.models or out / "models", tasks)
         if todo := [run for run in runs if not _finished(out, run)]:
             with connect(spec) as executor:
@@ -52,7 +52,7 @@ def run_spec(
                 done = _bar(progress, "Adapting", len(todo))
                 executor.adapt(_feeds(todo, tasks, store, spec, out, done))
         table = results.collect(out, runs)
-        folder.write_spec(out, spec, tasks.values(), notes)
+        output_folder.write_spec(out, spec, tasks.values(), notes)
         write_table(table, out / "results.csv")
     return table
 
@@ -69,7 +69,7 @@ def _feeds(
     spec: Spec,
     out: Path,
     done: Callable[[], None],
-) -> Iterator[Feed]:
+) -> Iterator[RunRecorder]:
     """A feed for each run that its model supports. The others are recorded as skipped."""
 
     def skip(run: Run, reason: UnsupportedError, final: bool) -> None:
@@ -95,7 +95,7 @@ def _feeds(
             except UnsupportedError as reason:
                 skip(run, reason, final=True)
             else:
-                yield Feed(settled, model, evaluator, place, spec.shard_size, done)
+                yield RunRecorder(settled, model, evaluator, place, spec.shard_size, done)
 
 
 def _bar(progress: Progress, description: str, total: int) -> Callable[[], None]:

@@ -8,17 +8,18 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
 
+from tabtide.arguments import LISTED, Strict, checked
 from tabtide.data.decrement import Decrement, Fraction
-from tabtide.data.streams import Stream
+from tabtide.data.stream_orders import Stream
 from tabtide.data.tasks import TableTask, task_name
 from tabtide.errors import TabtideError
-from tabtide.experiments.paths import anchored
+from tabtide.experiments.spec_paths import anchored
 from tabtide.impute import IMPUTERS
 from tabtide.methods import METHODS
 from tabtide.methods.method import Objective
 from tabtide.models import BACKBONES
-from tabtide.registry import LISTED, Count, NonNegative, Registry, Seed, Strict, checked
-from tabtide.shipped import find
+from tabtide.package_files import find
+from tabtide.registry import Count, NonNegative, Registry, Seed
 from tabtide.storage import parse_yaml
 
 Split = Literal["ood_test", "ood_validation", "id_test"]

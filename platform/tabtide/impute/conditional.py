@@ -11,8 +11,8 @@ from tabtide.data.rows import Rows
 from tabtide.data.schema import Schema
 from tabtide.data.source import Source
 from tabtide.errors import UnsupportedError
+from tabtide.impute.gaussian_mixture import Mixture
 from tabtide.impute.imputer import Imputer
-from tabtide.impute.mixture import Mixture
 
 MAX_ROWS = 8192
 MAX_CELLS = 2**21

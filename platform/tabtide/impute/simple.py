@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tabtide.data.columns import Category, Column, Date
-from tabtide.data.notation import HUGE
+from tabtide.data.numbers import HUGE
 from tabtide.data.rows import Rows
 from tabtide.data.schema import Schema
 from tabtide.errors import UnsupportedError

@@ -16,7 +16,7 @@ METHODS: "Registry[Method]" = Registry(
         "auto": "tabtide.methods.auto.method:Auto",
         "ot3a": "tabtide.methods.ot3a:OT3A",
         "ot3a_printed": "tabtide.methods.ot3a:PrintedOT3A",
-        "pl": "tabtide.methods.pl:PseudoLabel",
+        "pl": "tabtide.methods.pseudo_label:PseudoLabel",
         "ttt": "tabtide.methods.ttt:TTT",
         "tent": "tabtide.methods.tent:Tent",
         "eata": "tabtide.methods.eata:EATA",

@@ -17,7 +17,7 @@ from tabtide.methods.label_shift import TINY, reweigh, validated
 from tabtide.methods.method import Context, Method
 from tabtide.models.model import Model
 from tabtide.models.output import Output, softmax
-from tabtide.models.training import seeded
+from tabtide.models.training_loop import seeded
 from tabtide.registry import Positive, Share
 
 GROUP = 64

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from tabtide.data.rows import Rows
 from tabtide.methods.gradient import Learner
 from tabtide.methods.stepper import Optimiser
-from tabtide.models.mlp import MLP
+from tabtide.models.backbones.mlp import MLP
 from tabtide.models.model import Model
 
 MOST_AWAKE = 0.5

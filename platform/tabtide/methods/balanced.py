@@ -13,9 +13,9 @@ import numpy as np
 from tabtide.data.rows import Rows
 from tabtide.data.source import Source
 from tabtide.methods.method import Context, Method
+from tabtide.models.distributed import DistributedContext
 from tabtide.models.model import Model
 from tabtide.models.output import Output
-from tabtide.models.team import Team
 
 
 @dataclass(kw_only=True)
@@ -35,7 +35,7 @@ class Balanced(Method):
     def prepare(cls, model: Model, source: Source, seed: int) -> np.ndarray:
         """The files of the balanced backbone, as the bytes of an archive."""
         backbone, content = _untrained(model.backbone), io.BytesIO()
-        backbone.fit(source, seed, Team(device=_device(model)))
+        backbone.fit(source, seed, DistributedContext(device=_device(model)))
         with TemporaryDirectory() as folder, ZipFile(content, "w") as archive:
             backbone.save(Path(folder))
             for path in sorted(Path(folder).rglob("*")):

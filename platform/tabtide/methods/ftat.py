@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from tabtide.data.rows import Rows
-from tabtide.methods.geometry import Geometry
 from tabtide.methods.gradient import Learner, entropy, top_two_gap
 from tabtide.methods.label_shift import reweigh
 from tabtide.methods.method import Context, Method
+from tabtide.methods.neighbours import Geometry
 from tabtide.models.output import Output
 from tabtide.registry import Positive, Share
 

@@ -8,8 +8,8 @@ import torch
 from torch.nn import functional as F
 
 from tabtide.data.rows import Rows
-from tabtide.methods.geometry import LOG_FLOOR, Geometry
 from tabtide.methods.method import Method
+from tabtide.methods.neighbours import LOG_FLOOR, Geometry
 from tabtide.models.output import Output, softmax
 from tabtide.registry import Count
 

@@ -13,9 +13,9 @@ import torch
 from tabtide.data.rows import Rows
 from tabtide.errors import TabtideError
 from tabtide.methods.awake import new_learner
-from tabtide.methods.geometry import Geometry, gather, propagate
 from tabtide.methods.gradient import Learner
 from tabtide.methods.method import Context, Method
+from tabtide.methods.neighbours import Geometry, gather, propagate
 from tabtide.methods.stepper import Optimiser
 from tabtide.models.neural import Neural
 from tabtide.models.output import Output, normalise

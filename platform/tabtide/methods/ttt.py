@@ -12,10 +12,10 @@ from tabtide.data.rows import Rows
 from tabtide.data.source import Source
 from tabtide.methods.gradient import Descent
 from tabtide.methods.method import Context
+from tabtide.models.distributed import DistributedContext
 from tabtide.models.model import Model
 from tabtide.models.neural import Neural, task_loss
-from tabtide.models.team import Team
-from tabtide.models.training import Trainer, seeded
+from tabtide.models.training_loop import Trainer, seeded
 
 CORRUPTION = 0.15
 RECONSTRUCTION_WEIGHT = 2.0
@@ -45,7 +45,13 @@ class TTT(Descent):
         with seeded(seed):
             twin = Twin(model)
             Trainer(
-                twin, backbone, loss, score, source, seed, Team(device=str(backbone.device))
+                twin,
+                backbone,
+                loss,
+                score,
+                source,
+                seed,
+                DistributedContext(device=str(backbone.device)),
             ).run()
         return {name: weights.cpu() for name, weights in twin.state_dict().items()}
 

@@ -13,7 +13,7 @@ from tabtide.data.schema import Schema
 from tabtide.data.source import Source
 from tabtide.data.target import Target
 from tabtide.errors import TabtideError, require
-from tabtide.models.team import Team
+from tabtide.models.distributed import DistributedContext
 
 
 @dataclass(kw_only=True)
@@ -41,7 +41,7 @@ class Backbone(ABC):
         """Raise `UnsupportedError` if `fit` would. A grid asks first, and skips the model."""
 
     @abstractmethod
-    def fit(self, source: Source, seed: int, team: Team) -> None:
+    def fit(self, source: Source, seed: int, distributed: DistributedContext) -> None:
         """Learn from the source rows."""
 
     @abstractmethod

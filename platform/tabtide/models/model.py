@@ -9,17 +9,18 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from tabtide import storage, trees
+from tabtide import storage
+from tabtide.checks.absent_columns import AbsenceCheck
 from tabtide.data.rows import Rows
 from tabtide.data.schema import Schema
 from tabtide.data.target import Target
 from tabtide.impute import IMPUTERS
 from tabtide.impute.imputer import Imputer
-from tabtide.impute.intake import Intake
 from tabtide.models import BACKBONES
 from tabtide.models.backbone import Backbone
 from tabtide.models.output import Output, softmax
 from tabtide.registry import Choice
+from tabtide.storage import serialisation
 
 
 @dataclass(eq=False, repr=False)
@@ -69,13 +70,13 @@ class Model:
         result.attrs = attrs
         return result
 
-    def intake(self, rename: Mapping[str, str] | None, absent: Collection[str]) -> Intake:
+    def intake(self, rename: Mapping[str, str] | None, absent: Collection[str]) -> AbsenceCheck:
         """The check that users' tables pass through, given what they say of the columns."""
-        return Intake(self.schema, self.target, self.summaries, rename, absent)
+        return AbsenceCheck(self.schema, self.target, self.summaries, rename, absent)
 
     def encode(self, frame: pd.DataFrame) -> Rows:
         """Parse a table into the rows that the backbone reads."""
-        rows = self.schema.encode(frame)
+        rows = Rows.encode(self.schema, frame)
         return rows if self.backbone.reads_frame else rows.bare()
 
     def scores(self, rows: Rows) -> np.ndarray:
@@ -104,7 +105,7 @@ class Model:
             "backbone": BACKBONES.describe(self.backbone),
         }
         storage.write_json(folder / "model.json", description)
-        (folder / "summaries.safetensors").write_bytes(trees.pack(self.summaries))
+        (folder / "summaries.safetensors").write_bytes(serialisation.pack(self.summaries))
         (folder / "backbone").mkdir()
         self.backbone.save(folder / "backbone")
 
@@ -116,5 +117,5 @@ class Model:
         target = Target.model_validate(description["target"])
         backbone = BACKBONES.create(description["backbone"])
         backbone.load(folder / "backbone", schema, target)
-        summaries = trees.unpack((folder / "summaries.safetensors").read_bytes())
+        summaries = serialisation.unpack((folder / "summaries.safetensors").read_bytes())
         return cls(schema, target, backbone, summaries)

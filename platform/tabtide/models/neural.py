@@ -18,8 +18,8 @@ from tabtide.data.schema import Schema
 from tabtide.data.source import Source
 from tabtide.data.target import Target
 from tabtide.models.backbone import Backbone
-from tabtide.models.team import Team
-from tabtide.models.training import Recipe, Trainer, seeded
+from tabtide.models.distributed import DistributedContext
+from tabtide.models.training_loop import Recipe, Trainer, seeded
 
 CHUNK = 2048
 """Rows per forward pass, which bounds memory on large tables."""
@@ -54,11 +54,11 @@ class Neural(Recipe, Backbone):
         """The training loss of each row."""
         return task_loss(network(self.inputs(rows)), labels)
 
-    def fit(self, source: Source, seed: int, team: Team) -> None:
+    def fit(self, source: Source, seed: int, distributed: DistributedContext) -> None:
         with seeded(seed):
             self.network = self.build(source.schema.layout, source.target.outputs)
-            self.to(team.device)
-            Trainer(self.network, self, self.loss, self._score, source, seed, team).run()
+            self.to(distributed.device)
+            Trainer(self.network, self, self.loss, self._score, source, seed, distributed).run()
 
     def _score(self, network: Network, rows: Rows, labels: Tensor) -> Tensor:
         return task_loss(network(self.inputs(rows)), labels)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tabtide.errors import TabtideError
-from tabtide.experiments.folder import command_of, recorded_spec
+from tabtide.experiments.output_folder import command_of, recorded_spec
 from tabtide.experiments.results import read_results
 from tabtide.report.decrement import decrement_sections, studies_absence
 from tabtide.report.page import Section, write_page

@@ -12,7 +12,7 @@ import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
 from tabtide import storage
-from tabtide.experiments.folder import MARK
+from tabtide.experiments.output_folder import MARK
 from tabtide.report.tables import Table
 
 

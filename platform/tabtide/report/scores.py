@@ -6,7 +6,7 @@ import pandas as pd
 import plotly.express as px
 
 from tabtide.data.decrement import ALL_COLUMNS
-from tabtide.experiments.metrics import METRICS
+from tabtide.evaluation.metrics import METRICS
 from tabtide.report.page import Chart, Section
 from tabtide.report.style import colours, draw
 from tabtide.report.tables import METRIC_NAMES, Table, cell_table, in_units, mean_cells

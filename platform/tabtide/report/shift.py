@@ -9,7 +9,7 @@ import plotly.express as px
 
 from tabtide import storage
 from tabtide.experiments.results import read_result, run_file
-from tabtide.experiments.shift import shift_file
+from tabtide.experiments.shift_distances import shift_file
 from tabtide.report.page import Chart, Section
 from tabtide.report.style import draw
 from tabtide.report.tables import Table

@@ -6,14 +6,14 @@ from pathlib import Path
 import pandas as pd
 
 from tabtide.errors import listing
-from tabtide.experiments.metrics import LOWER_IS_BETTER
+from tabtide.evaluation.metrics import LOWER_IS_BETTER
 from tabtide.experiments.results import read_results
+from tabtide.experiments.sweeps.results import TEST, column
 from tabtide.report import sweep_charts as charts
 from tabtide.report.page import Section
 from tabtide.report.sweep_charts import spell
 from tabtide.report.tables import METRIC_NAMES, Table, cell_table, in_units, mean_cells
 from tabtide.storage import parse_yaml
-from tabtide.sweeps.results import TEST, column
 
 BEST_TRIALS = 10
 MAX_TABLE_ROWS = 60

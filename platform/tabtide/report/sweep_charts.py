@@ -9,7 +9,7 @@ import plotly.express as px
 import plotly.graph_objects as go
 from pandas.api.types import is_any_real_numeric_dtype
 
-from tabtide.experiments.metrics import LOWER_IS_BETTER
+from tabtide.evaluation.metrics import LOWER_IS_BETTER
 from tabtide.report.page import Chart, as_text
 from tabtide.report.style import draw
 from tabtide.report.tables import METRIC_NAMES, in_units

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from tabtide.experiments.metrics import LOWER_IS_BETTER
+from tabtide.evaluation.metrics import LOWER_IS_BETTER
 
 METRIC_NAMES = {
     "accuracy": "accuracy",

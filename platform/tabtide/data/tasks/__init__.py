@@ -4,9 +4,9 @@ import os
 from importlib.metadata import entry_points
 from pathlib import Path
 
-from tabtide.data.tasks import decrement, external, files, shift, surveys, tableshift
+from tabtide.data.tasks import decrement, downloads, shift, surveys, tableshift, tableshift_exports
 from tabtide.data.tasks.task import SPLITS, Entry, Task, shift_task
-from tabtide.data.tasks.user import Split, TableTask, load_table_task
+from tabtide.data.tasks.user_tables import Split, TableTask, load_table_task
 from tabtide.errors import unknown
 
 __all__ = [
@@ -49,24 +49,26 @@ def load_task(task: str | TableTask, data: Path | None = None) -> Task:
         return load_table_task(task)
     folder = data or os.environ.get("TABTIDE_DATA")
     data = Path(folder).expanduser() if folder else None
-    if task_name(task).startswith(external.PREFIX):
-        return external.load_tableshift(task.removeprefix(external.PREFIX), data)
+    if task_name(task).startswith(tableshift_exports.PREFIX):
+        return tableshift_exports.load_tableshift(
+            task.removeprefix(tableshift_exports.PREFIX), data
+        )
     return CATALOGUE[task].load(data)
 
 
 def task_files(tasks: list[str | TableTask], data: Path) -> dict[str, Path]:
     """The files and folders that the named tasks read, by their place in the data folder."""
     found: dict[str, Path] = {}
-    token = files.LOCATED.set(found)
+    token = downloads.LOCATED.set(found)
     try:
         for task in tasks:
-            if isinstance(task, str) and task.startswith(external.PREFIX):
-                exports = data.glob(f"tableshift/{task.removeprefix(external.PREFIX)}*")
+            if isinstance(task, str) and task.startswith(tableshift_exports.PREFIX):
+                exports = data.glob(f"tableshift/{task.removeprefix(tableshift_exports.PREFIX)}*")
                 found |= {path.relative_to(data).as_posix(): path for path in exports}
             elif isinstance(task, str):
                 load_task(task, data)
     finally:
-        files.LOCATED.reset(token)
+        downloads.LOCATED.reset(token)
     return found
 
 
@@ -74,6 +76,6 @@ def task_name(task: str | TableTask) -> str:
     """Return the name that results carry, without loading; an unknown name is refused."""
     if isinstance(task, TableTask):
         return task.label
-    if task not in CATALOGUE and not task.startswith(external.PREFIX):
+    if task not in CATALOGUE and not task.startswith(tableshift_exports.PREFIX):
         raise unknown("task", task, CATALOGUE)
     return task

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tabtide.data.splits import peel, split_validation
-from tabtide.data.tasks.files import Published
+from tabtide.data.tasks.downloads import Published
 from tabtide.data.tasks.task import Task
 
 TABFSBENCH = "https://raw.githubusercontent.com/LAMDASZ-ML/TabFSBench/HEAD/dataset"

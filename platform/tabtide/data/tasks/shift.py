@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tabtide.data.tasks.files import UCI, Published
+from tabtide.data.tasks.downloads import UCI, Published
 from tabtide.data.tasks.task import Task, shift_task
 
 HEART_2020 = Published(

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tabtide.data.tasks.files import Published
+from tabtide.data.tasks.downloads import Published
 from tabtide.data.tasks.tableshift import tableshift_task
 from tabtide.data.tasks.task import Task
 

@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from tabtide.data.tasks.files import UCI, Published
+from tabtide.data.tasks.downloads import UCI, Published
 from tabtide.data.tasks.task import Task, shift_task
 
 # TableShift deals out rows one by one, copies included; its own test rows need the same.

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tabtide.data.origin import DATES, DECIMAL
+from tabtide.data.files.origin import DATES, DECIMAL
 from tabtide.data.splits import peel, row_hashes, twin_groups
 from tabtide.errors import TabtideError
 

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, Field, ValidationError, model_validator
 from ruamel.yaml import YAML, YAMLError
 
-from tabtide.data.kinds import Kind
+from tabtide.arguments import explain
+from tabtide.data.type_inference import Kind
 from tabtide.errors import TabtideError, UnsupportedError, listing
-from tabtide.registry import explain
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("descriptions/*.yaml"))}
 

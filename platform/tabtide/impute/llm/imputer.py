@@ -18,8 +18,8 @@ from tabtide.impute.llm.overlap import compare
 from tabtide.impute.llm.prompt import first_prompt
 from tabtide.impute.llm.reply import parse
 from tabtide.impute.simple import Constant
+from tabtide.package_files import shipped
 from tabtide.registry import Count, Positive
-from tabtide.shipped import shipped
 
 RECORDED = "recorded"
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import AllowInfNan, BaseModel, Strict, TypeAdapter
 
 from tabtide.data.columns import fold
-from tabtide.data.kinds import Kind
+from tabtide.data.type_inference import Kind
 from tabtide.errors import TabtideError
 from tabtide.impute.llm.description import Described, Description
 from tabtide.impute.llm.prompt import quote

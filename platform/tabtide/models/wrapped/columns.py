@@ -8,16 +8,16 @@ import pandas as pd
 from torch import nn
 
 from tabtide.data.columns import Category, Number
-from tabtide.data.notation import HUGE
+from tabtide.data.numbers import HUGE
 from tabtide.data.schema import Schema
 from tabtide.errors import TabtideError, listing
-from tabtide.models.wrapped.feed import Feed, Slot, describe
 from tabtide.models.wrapped.fingerprint import vocabularies
+from tabtide.models.wrapped.inputs import InputColumn, ModelInputs, describe
 
 
 def read_columns(
     estimator: Any, frame: pd.DataFrame | None, columns: Sequence[Any] | None
-) -> tuple[Schema, Feed]:
+) -> tuple[Schema, ModelInputs]:
     """The schema of the model's columns, and the feed that hands them to it."""
     own, count = _own_names(estimator), _width(estimator)
     labels = list(columns) if columns is not None else own
@@ -42,12 +42,12 @@ def read_columns(
     if frame.columns.has_duplicates:
         raise TabtideError("The validation rows have more than one column of the same name.")
     pairs = zip(own or labels or frame.columns, frame.items(), strict=True)
-    slots = [Slot.fit(label, cells) for label, (_, cells) in pairs]
+    slots = [InputColumn.fit(label, cells) for label, (_, cells) in pairs]
     schema, known = describe(frame), vocabularies(estimator)
     for slot, column in zip(slots, schema.columns, strict=True):
         if isinstance(column, Category):
             slot.distinct = _distinct(column, [set(slot.values), *known])
-    return schema, Feed(slots=slots, named=named and (labels is not None or not numbered))
+    return schema, ModelInputs(slots=slots, named=named and (labels is not None or not numbered))
 
 
 def _distinct(column: Category, known: list[set[Any]]) -> list[str]:
@@ -82,17 +82,17 @@ def _select(frame: pd.DataFrame, labels: Sequence[Any]) -> pd.DataFrame:
     return frame[[headers[str(label)] for label in labels]]
 
 
-def _without_rows(estimator: Any, labels: Sequence[Any], named: bool) -> tuple[Schema, Feed]:
-    slots = [Slot(name=str(label), label=label) for label in labels]
+def _without_rows(estimator: Any, labels: Sequence[Any], named: bool) -> tuple[Schema, ModelInputs]:
+    slots = [InputColumn(name=str(label), label=label) for label in labels]
     if not isinstance(estimator, nn.Module):
-        return _opaque(labels), Feed(slots=slots, named=named)
+        return _opaque(labels), ModelInputs(slots=slots, named=named)
     for slot in slots:
         slot.dtype = "float64"
     columns = [
         Number(name=slot.name, mean=0, scale=1, low=-HUGE, high=HUGE, has_empties=False)
         for slot in slots
     ]
-    return Schema(columns=list(columns)), Feed(slots=slots, named=False)
+    return Schema(columns=list(columns)), ModelInputs(slots=slots, named=False)
 
 
 def _opaque(labels: Sequence[Any]) -> Schema:

@@ -9,16 +9,17 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from tabtide import storage, trees
+from tabtide import storage
 from tabtide.data.rows import Rows
 from tabtide.data.schema import Schema
 from tabtide.data.source import Source
 from tabtide.data.target import Target
 from tabtide.errors import TabtideError, UnsupportedError, listing
 from tabtide.models.backbone import Backbone
-from tabtide.models.team import Team
+from tabtide.models.distributed import DistributedContext
 from tabtide.models.wrapped import fingerprint
-from tabtide.models.wrapped.feed import Feed, describe
+from tabtide.models.wrapped.inputs import ModelInputs, describe
+from tabtide.storage import serialisation
 
 LEAST_PROBABILITY = 1e-8
 ADVICE = "If it predicts a quantity, pass task='regression'."
@@ -35,7 +36,7 @@ class Wrapped(Backbone):
     def hold(self, estimator: Any) -> None:
         """Predict with this estimator from now on."""
 
-    def wrap(self, estimator: Any, schema: Schema, target: Target, feed: Feed) -> None:
+    def wrap(self, estimator: Any, schema: Schema, target: Target, feed: ModelInputs) -> None:
         """Take an estimator for the first time, and see whether it answers as it must."""
         self.schema, self.target, self.feed = schema, target, feed
         self.probes = fingerprint.probes(schema) if self.has_rows else None
@@ -87,19 +88,19 @@ class Wrapped(Backbone):
             return False
         return bool(np.isfinite(outputs).all())
 
-    def fit(self, source: Source, seed: int, team: Team) -> None:
+    def fit(self, source: Source, seed: int, distributed: DistributedContext) -> None:
         raise UnsupportedError("A wrapped model cannot be trained again.")
 
     def save(self, folder: Path) -> None:
         storage.write_json(folder / "feed.json", self.feed.model_dump())
-        marks = trees.pack((self.probes, self.fingerprint))
+        marks = serialisation.pack((self.probes, self.fingerprint))
         (folder / "fingerprint.safetensors").write_bytes(marks)
 
     def load(self, folder: Path, schema: Schema, target: Target) -> None:
         self.schema, self.target = schema, target
-        self.feed = Feed.model_validate(storage.read_json(folder / "feed.json"))
+        self.feed = ModelInputs.model_validate(storage.read_json(folder / "feed.json"))
         marks = (folder / "fingerprint.safetensors").read_bytes()
-        self.probes, self.fingerprint = trees.unpack(marks)
+        self.probes, self.fingerprint = serialisation.unpack(marks)
 
     def _wrong_width(self, width: int) -> TabtideError:
         return TabtideError(

@@ -37,7 +37,7 @@ def numeric_rows(schema: Schema) -> Rows:
     """Rows of numbers of many sizes, for columns of which only the names are known."""
     turns = np.arange(PROBES * len(schema.names)).reshape(PROBES, -1)
     values = np.abs(np.sin(turns**2)) * 10.0 ** (np.arange(PROBES)[:, None] % 4)
-    return schema.encode(pd.DataFrame(values, columns=schema.names))
+    return Rows.encode(schema, pd.DataFrame(values, columns=schema.names))
 
 
 def fitted_numbers(estimator: Any) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Checks of a batch against the source: absent and renamed columns."""

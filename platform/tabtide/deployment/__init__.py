@@ -1,0 +1,1 @@
+"""A model in production: its state folder, and what it has served."""

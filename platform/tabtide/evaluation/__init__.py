@@ -1,0 +1,1 @@
+"""Metrics, and the one loop that plays a stream and scores it."""

@@ -1,0 +1,1 @@
+"""The built-in backbones, one in each file, and the parts that they share."""

@@ -1,0 +1,156 @@
+"""What the gradient-boosted backbones have in common."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from tabtide.data.masking import mask_at_random
+from tabtide.data.rows import Rows
+from tabtide.data.schema import Schema
+from tabtide.data.source import Labelled, Source
+from tabtide.data.target import Target
+from tabtide.models.backbone import Backbone
+from tabtide.models.distributed import DistributedContext
+from tabtide.models.training_loop import MAX_VALIDATION_ROWS
+from tabtide.registry import Count, Positive
+
+MASKED_ROWS = 400_000
+"""A smaller table is copied up to this size, with other cells removed from each copy."""
+MASKED_CELLS = 6_000_000
+"""A wide table, or one of many classes, gets fewer copies."""
+MAX_COPIES = 64
+COMPLETE_SHARE = 0.1
+MAX_TREES = 4000
+"""Each round grows a tree for each class, so many classes get fewer rounds."""
+MIN_ROUNDS = 20
+
+
+class Examples(NamedTuple):
+    """Rows to grow trees on, with their labels and weights."""
+
+    rows: Rows
+    labels: np.ndarray
+    weights: np.ndarray
+
+
+@dataclass(kw_only=True)
+class Boosted(Backbone):
+    """Boosted trees, stopped early on the validation rows.
+
+    With `masking`, a second forest is grown on masked copies of the rows. It answers for the rows
+    that lack columns, so that complete rows lose nothing.
+    """
+
+    suffix: ClassVar[str]
+    """The file type of the library's own format."""
+
+    lr: Positive = 0.1
+    rounds: Count = 300
+    patience: Count = 20
+    """Rounds without a better validation loss before training stops."""
+    masking: bool = True
+    balanced: bool = False
+    """Weight each class equally."""
+
+    @abstractmethod
+    def grow(self, train: Examples, validation: Examples, rounds: int, seed: int) -> Any:
+        """A new forest."""
+
+    @abstractmethod
+    def margins(self, forest: Any, rows: Rows) -> np.ndarray:
+        """A forest's raw scores, of which two classes have only one."""
+
+    @abstractmethod
+    def read(self, path: Path) -> Any:
+        """The forest that its `save_model` wrote."""
+
+    def fit(self, source: Source, seed: int, distributed: DistributedContext) -> None:
+        self.target, rng = source.target, np.random.default_rng(seed)
+        rounds = min(self.rounds, max(MAX_TREES // self.target.outputs, MIN_ROUNDS))
+
+        def grow(*parts: Labelled) -> Any:
+            train, validation = (weighted(part, self.target, self.balanced) for part in parts)
+            return self.grow(train, validation, rounds, seed)
+
+        train, validation = source.pooled(), source.validation.sample(MAX_VALIDATION_ROWS)
+        self.forests = [grow(train, validation)]
+        if self.masking:
+            cost = len(source.schema.features) * max(self.target.outputs / 2, 1)
+            size = min(max(int(MASKED_CELLS / cost), len(train.labels)), MASKED_ROWS)
+            copies = masked_copies(train, size, rng)
+            self.forests.append(grow(copies, masked_copies(validation, MAX_VALIDATION_ROWS, rng)))
+
+    def outputs(self, rows: Rows) -> np.ndarray:
+        outputs, masked = np.empty((len(rows), self.target.outputs)), lacking(rows)
+        self._write(outputs, self.forests[0], rows, ~masked)
+        self._write(outputs, self.forests[-1], rows, masked)
+        return outputs
+
+    def both(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """`outputs`, and those of the masked forest for every row."""
+        masked = self._outputs(self.forests[-1], rows)
+        routed = masked.copy()
+        self._write(routed, self.forests[0], rows, ~lacking(rows) & self.masking)
+        return routed, masked
+
+    def _write(self, outputs: np.ndarray, forest: Any, rows: Rows, which: np.ndarray) -> None:
+        if which.any():
+            outputs[which] = self._outputs(forest, rows if which.all() else rows[which])
+
+    def _outputs(self, forest: Any, rows: Rows) -> np.ndarray:
+        margins = self.margins(forest, rows).reshape(len(rows), -1)
+        return margins * np.array([-0.5, 0.5]) if self.target.outputs == 2 else margins
+
+    def for_task(self, regression: str, binary: str, multiclass: str) -> str:
+        """The one of three names that fits the target."""
+        return {1: regression, 2: binary}.get(self.target.outputs, multiclass)
+
+    def save(self, folder: Path) -> None:
+        for forest, path in zip(self.forests, self._paths(folder), strict=True):
+            forest.save_model(str(path))
+
+    def load(self, folder: Path, schema: Schema, target: Target) -> None:
+        self.target = target
+        self.forests = [self.read(path) for path in self._paths(folder)]
+
+    def _paths(self, folder: Path) -> list[Path]:
+        return [
+            folder / f"{name}.{self.suffix}" for name in ("plain", "masked")[: 1 + self.masking]
+        ]
+
+
+def weighted(part: Labelled, target: Target, balanced: bool) -> Examples:
+    """The rows with equal weights or, if `balanced`, with equal weight on each class."""
+    if balanced and (prior := target.prior):
+        return Examples(*part, 1 / (len(prior) * np.array(prior))[part.labels])
+    return Examples(*part, np.ones(len(part.labels)))
+
+
+def masked_copies(
+    part: Labelled, size: int, rng: np.random.Generator, complete: float = COMPLETE_SHARE
+) -> Labelled:
+    """Up to `size` copies of rows, with cells removed at random. Every class is among them."""
+    order = rng.permutation(len(part.labels))
+    chosen = np.resize(order, min(size, MAX_COPIES * len(order)))
+    if size < len(order) and part.labels.dtype.kind == "i":
+        chosen = np.union1d(chosen, np.unique(part.labels, return_index=True)[1])
+    return Labelled(mask_at_random(part.rows[chosen], rng, complete), part.labels[chosen])
+
+
+def lacking(rows: Rows) -> np.ndarray:
+    """Which rows have a cell that is absent and unfilled, or unknown as none in the source was."""
+    # A column's last feature is its value or, if the source has empty cells, whether it is one.
+    return rows.memo(
+        "lacking", lambda: np.isnan(rows.cells[:, np.roll(rows.schema.starts, -1) - 1]).any(axis=1)
+    )
+
+
+def coded(rows: Rows) -> np.ndarray:
+    """The cells, in which an unknown category is one more level that a split can single out."""
+    if not (unknown := np.isnan(rows.cells)).any():
+        return rows.cells
+    levels = np.array([feature.levels or np.nan for feature in rows.schema.features])
+    return np.where(unknown, levels, rows.cells)

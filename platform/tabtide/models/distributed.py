@@ -1,0 +1,33 @@
+"""The training loop's view of the workers that run it."""
+
+from dataclasses import dataclass
+
+import torch
+
+
+@dataclass
+class DistributedContext:
+    """A team of one, in this process. Under Ray Train a subclass joins several workers."""
+
+    rank: int = 0
+    size: int = 1
+    device: str = "cpu"
+
+    def all_reduce(self, tensors: list[torch.Tensor]) -> None:
+        """Replace each tensor, in place, with its sum over the workers."""
+
+    def wants_checkpoint(self) -> bool:
+        """Whether to checkpoint after this epoch. All workers must get the same answer."""
+        return False
+
+    def checkpoint(self, state: bytes) -> None:
+        """Keep the loop's state. Every worker calls this."""
+
+    def restore(self) -> bytes | None:
+        """The last checkpoint, if the loop is being run again after a failure."""
+        return None
+
+
+def default_device() -> str:
+    """A GPU where there is one."""
+    return "cuda" if torch.cuda.is_available() else "cpu"
