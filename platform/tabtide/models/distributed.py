@@ -1,19 +1,22 @@
-"""The training loop's view of the workers that run it."""
+"""What a training loop needs to know of the workers that run it together."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import torch
+if TYPE_CHECKING:
+    import torch
 
 
 @dataclass
 class DistributedContext:
-    """A team of one, in this process. Under Ray Train a subclass joins several workers."""
+    """A single worker, in this process. Under Ray Train, a subclass joins several workers."""
 
     rank: int = 0
     size: int = 1
+    """The number of workers, which torch calls the world size."""
     device: str = "cpu"
 
-    def all_reduce(self, tensors: list[torch.Tensor]) -> None:
+    def all_reduce(self, tensors: list["torch.Tensor"]) -> None:
         """Replace each tensor, in place, with its sum over the workers."""
 
     def wants_checkpoint(self) -> bool:
@@ -30,4 +33,6 @@ class DistributedContext:
 
 def default_device() -> str:
     """A GPU where there is one."""
+    import torch
+
     return "cuda" if torch.cuda.is_available() else "cpu"

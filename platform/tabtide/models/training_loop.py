@@ -179,6 +179,8 @@ class Trainer:
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed torch within a block, and give the caller's random state back afterwards."""
-    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+    # A GPU has a random state only once CUDA has started, and CUDA may be unable to start.
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices=gpus):
         torch.manual_seed(seed)
         yield
