@@ -1,0 +1,60 @@
+"""Encode the labels that a user sends, which may be empty or name a class that is new."""
+
+import numpy as np
+import pandas as pd
+
+from tabtide.data.columns import Codes, Scalar, scalar
+from tabtide.data.source import _unlabelled as unlabelled
+from tabtide.data.target import Target
+from tabtide.errors import TabtideError, listing
+
+MAX_NEW_CLASSES = 20
+"""Or as many as the model has, if that is more. Beyond it, the labels are of some other column."""
+
+
+def with_classes(target: Target, new_classes: list[Scalar]) -> Target:
+    """The target with further classes, which the source never had, after its own."""
+    if not new_classes:
+        return target
+    prior = [*target.prior, *[0.0] * len(new_classes)]
+    return Target(name=target.name, classes=[*target.classes, *new_classes], prior=prior)
+
+
+def encode_labels(
+    target: Target, new_classes: list[Scalar], labels: pd.Series
+) -> tuple[np.ndarray, np.ndarray, list[Scalar]]:
+    """Encode labels for a model's target, to which earlier labels have added `new_classes`.
+
+    Returns:
+        The positions of the labels that are not empty, their class codes or standardised values,
+        and all the new classes so far.
+    """
+    known = np.flatnonzero(~unlabelled(labels))
+    labels = labels.iloc[known].rename(target.name)
+    if not len(known):
+        return known, np.empty(0), new_classes
+    if not target.classes:
+        values = target.encode(labels)
+        finite = np.isfinite(values)
+        return known[finite], values[finite], new_classes
+
+    classes = [*target.classes, *new_classes]
+    codes = Codes(classes).of(labels)
+    unseen = labels[np.isnan(codes)].unique()
+    limit = len(target.classes) + max(MAX_NEW_CLASSES, len(target.classes))
+    for value in unseen:
+        if np.isnan(Codes(classes)[value]):
+            classes.append(scalar(value.strip() if isinstance(value, str) else value))
+        if len(classes) > limit:
+            break
+    added = len(classes) - len(target.classes) - len(new_classes)
+    recoded = added > 1 and np.isnan(codes).all()
+    if recoded or len(classes) > limit:
+        raise TabtideError(
+            f"The labels ({listing(list(unseen), most=5)}) are not the classes of {target.name!r} "
+            f"({listing(target.classes, most=5)}). Nothing was learnt: spell them as the source "
+            "did. A few new classes are taken when they come beside known ones."
+        )
+    if added:
+        codes = Codes(classes).of(labels)
+    return known, codes.astype(np.int64), classes[len(target.classes) :]
