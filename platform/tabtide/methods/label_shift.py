@@ -9,26 +9,24 @@ import numpy as np
 from tabtide.data.rows import Rows
 from tabtide.data.source import Labelled, Source
 from tabtide.methods.method import Context, Method
+from tabtide.models.calibration import MAX_VALIDATION_ROWS, TINY, reweight
 from tabtide.models.model import Model
 from tabtide.models.output import Output, normalise
 from tabtide.registry import Count
 
-VALIDATION_ROWS = 8192
-TINY = 1e-12
 _SCORES: WeakKeyDictionary[Model, np.ndarray] = WeakKeyDictionary()
 
 
-def reweigh(p: np.ndarray, ratio: np.ndarray) -> np.ndarray:
-    """Bayes' rule for a class mix that is `ratio` times the one that p assumes."""
-    return normalise(p * ratio + TINY)
-
-
-def validated(model: Model, source: Source) -> tuple[Labelled, np.ndarray]:
+def validation_scores(model: Model, source: Source) -> tuple[Labelled, np.ndarray]:
     """Validation rows and the model's probabilities, which all `prepare` steps share."""
-    sample = source.validation.sample(VALIDATION_ROWS)
+    sample = source.validation.sample(MAX_VALIDATION_ROWS)
     if model not in _SCORES:
         _SCORES[model] = model.scores(sample.rows)
     return sample, _SCORES[model]
+
+
+__all__ = ["TINY", "MixEstimator", "reweigh", "validated", "validation_scores"]
+reweigh, validated = reweight, validation_scores
 
 
 @dataclass(kw_only=True)
@@ -52,9 +50,9 @@ class MixEstimator(Method):
         # A restored array is laid out by rows, and sums must round alike after a restart.
         recent = np.ascontiguousarray(np.vstack([self.recent, p])[-max(self.window, len(p)) :])
         self.recent = recent[-self.window :]
-        # One imaginary source row keeps every class possible.
+        # A pseudo-count of one source row keeps every class possible.
         mix = normalise(len(recent) * self._estimate(recent) + self.source_mix)
-        return Output(reweigh(p, mix / self.source_mix), prior=mix)
+        return Output(reweight(p, mix / self.source_mix), prior=mix)
 
     def _scores(self, rows: Rows) -> np.ndarray:
         return self.model.scores(rows)

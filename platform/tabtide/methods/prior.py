@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from tabtide.data.rows import Rows
-from tabtide.methods.label_shift import reweigh
 from tabtide.methods.method import Method
+from tabtide.models.calibration import reweight
 from tabtide.models.output import Output
 
 
@@ -15,4 +15,4 @@ class DivideByPrior(Method):
     predicts = "before"
 
     def step(self, rows: Rows) -> Output:
-        return Output(reweigh(self.model.scores(rows), 1 / self.model.prior))
+        return Output(reweight(self.model.scores(rows), 1 / self.model.prior))

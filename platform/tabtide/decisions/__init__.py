@@ -1,0 +1,1 @@
+"""From probabilities to what the user acts on: classes, intervals and sets."""
