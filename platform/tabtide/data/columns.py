@@ -10,13 +10,18 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pydantic import BaseModel, Field
 
 from tabtide.data.dates import Order, date_order, dates
 from tabtide.data.numbers import EMPTY_SPELLINGS, distinct_text, has, numbers
+from tabtide.data.type_inference import refuse_nested
 
 WILD = 1e4
 """A value this many median deviations out is a slip or a sentinel, and sets no scale."""
+
+_FEW_CELLS = 32
+"""Up to this many cells, it is faster to look each one up than to find the distinct ones first."""
 
 Scalar = bool | int | float | str | None
 
@@ -71,13 +76,15 @@ class Category(BaseModel):
     levels: list[Scalar]
 
     @classmethod
-    def fit(cls, name: str, cells: pd.Series) -> Self:
+    def fit(cls, name: str, cells: pd.Series, min_rows: int = 1) -> Self:
+        """Find the levels. A value in fewer than `min_rows` rows is not stored, and is unknown."""
         positions, distinct = cells.array.factorize(use_na_sentinel=False)
         counts: Counter[Scalar] = Counter()
         for value, count in zip(distinct.tolist(), np.bincount(positions).tolist(), strict=True):
             counts[scalar(value)] += count
-        ranked = sorted(counts, key=lambda level: (-counts[level], _tie_break(level)))
-        return cls(name=name, levels=ranked)
+        levels = [level for level in counts if counts[level] >= min_rows or level is None]
+        levels.sort(key=lambda level: (-counts[level], _tie_break(level)))
+        return cls(name=name, levels=levels or [None])
 
     @property
     def features(self) -> list[Feature]:
@@ -160,8 +167,29 @@ class Codes(dict[Any, float]):
 
     def of(self, cells: pd.Series) -> np.ndarray:
         """The code of every cell."""
-        positions, distinct = cells.array.factorize(use_na_sentinel=False)
-        return np.array([self[value] for value in distinct.tolist()], dtype=float)[positions]
+        try:
+            if len(cells) <= _FEW_CELLS:
+                return np.array([self[value] for value in cells.tolist()], dtype=float)
+            positions, distinct = factorize(cells)
+            return np.array([self[value] for value in distinct], dtype=float)[positions]
+        except TypeError:  # The search for lists and mappings is slow, so it waits for a failure.
+            refuse_nested(cells)
+            raise
+
+
+def factorize(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    """Return each cell's position in a list of the column's values, and that list."""
+    array = cells.array
+    if isinstance(array, pd.arrays.ArrowStringArray):  # several times faster than pandas' own
+        text = pa.array(array)
+        if isinstance(text, pa.ChunkedArray):
+            text = text.combine_chunks()
+        coded = text.dictionary_encode(null_encoding="encode")
+        return coded.indices.to_numpy(), coded.dictionary.to_pylist()
+    if isinstance(array, pd.Categorical) and len(array.categories) <= len(array):
+        return array.codes, [*array.categories.tolist(), None]  # an empty cell has the code -1
+    positions, distinct = array.factorize()
+    return positions, [*distinct.tolist(), None]
 
 
 def scalar(value: Any) -> Scalar:

@@ -46,7 +46,7 @@ def dates(cells: pd.Series, usual: Order | None = None) -> np.ndarray:
     """
     if cells.dtype.kind == "M":
         return _in_utc(pd.DatetimeIndex(cells))
-    moments = _from_iso(as_text(cells).to_numpy())
+    moments = _from_iso(as_text(cells).to_numpy(object, na_value=None))
     if np.isnat(moments).sum() == cells.isna().sum():
         return moments
     positions, text = distinct_text(cells)

@@ -20,6 +20,8 @@ HUGE = 1e30
 CODE = r"^0\d+$|^\d{17,}$"
 """Zeros in front, or more digits than a float holds: a number would not give the text back."""
 
+TEXT = pd.StringDtype("pyarrow")
+
 _EMPTY = pa.array(sorted(EMPTY_SPELLINGS))
 _PLAIN = r"^-?(0|[1-9]\d{0,15})(\.\d+)?([eE][+-]?\d+)?$"
 _SPACERS = " '’\u00a0\u2009\u202f"
@@ -130,7 +132,7 @@ def as_text(cells: pd.Series) -> pd.Series:
     """Cells of any type as text, even bytes that spell none."""
     if cells.dtype == object and pd.api.types.infer_dtype(cells) == "bytes":
         cells = cells.str.decode("utf-8", errors="replace")
-    return cells.astype("str")
+    return cells.astype(TEXT)
 
 
 def distinct_text(cells: pd.Series) -> tuple[np.ndarray, pa.Array]:

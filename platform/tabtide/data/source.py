@@ -57,7 +57,7 @@ class Source:
             return self.train
         frame = self.windows[place - 1]
         labels = frame[find_header(frame, self.target.name, "target column")]
-        known = ~_unlabelled(labels)
+        known = ~unlabelled(labels)
         return Labelled(
             Rows.encode(self.schema, frame[known]).bare(), self.target.encode(labels[known])
         )
@@ -111,7 +111,7 @@ def with_labels(frame: pd.DataFrame, target: str) -> pd.DataFrame:
         raise TabtideError("The target is the name of a column of the table, not its values.")
     frame = frame.rename(columns={find_header(frame, target, "target column"): target})
     refuse_nested(frame[target])
-    empty = _unlabelled(frame[target])
+    empty = unlabelled(frame[target])
     if empty.all():
         raise TabtideError(f"No row has a value for the target {target!r}.")
     if empty.any():
@@ -120,7 +120,8 @@ def with_labels(frame: pd.DataFrame, target: str) -> pd.DataFrame:
     return frame
 
 
-def _unlabelled(labels: pd.Series) -> np.ndarray:
+def unlabelled(labels: pd.Series) -> np.ndarray:
+    """Mark the rows that have no label."""
     if labels.dtype.kind != "O":
         return labels.isna().to_numpy() | labels.astype(object).isin([np.inf, -np.inf]).to_numpy()
     text = as_text(labels).str.strip()
@@ -129,3 +130,6 @@ def _unlabelled(labels: pd.Series) -> np.ndarray:
     if text[~empty].str.fullmatch("EU|US|UK|AS|SA|APAC|EMEA|LATAM").any():
         empty &= text != "NA"
     return empty.to_numpy(bool)
+
+
+_unlabelled = unlabelled

@@ -1,12 +1,10 @@
 """The column to predict: its classes, or its scale if it is a quantity."""
 
 import logging
-from functools import cached_property
 from typing import Literal, Self, get_args
 
 import numpy as np
 import pandas as pd
-from pandas.api.internals import create_dataframe_from_blocks
 from pydantic import BaseModel
 
 from tabtide.data.columns import Category, Codes, Number, Scalar, fold
@@ -66,36 +64,20 @@ class Target(BaseModel):
         """Class names for codes, or numbers in the target's own units."""
         if self.quantity:
             return encoded.astype(float) * self.quantity.scale + self.quantity.mean
-        return self._names.array[encoded]
+        return self._class_array[encoded]
 
     def table(
         self, predictions: np.ndarray, scores: np.ndarray, index: pd.Index | None
     ) -> pd.DataFrame:
         """The table that users get: `prediction`, and `p_<class>` for each class."""
-        names = self._names
-        first = (
-            self.decode(predictions)[None] if names.text is None else names.text.take(predictions)
-        )
-        blocks = [(first, np.arange(1))]
-        if self.classes:
-            blocks.append((scores.T.astype(float, order="C"), np.arange(1, len(names.headers))))
-        # From blocks, which takes a tenth of the time of the constructor.
-        rows = pd.RangeIndex(len(scores)) if index is None else index
-        return create_dataframe_from_blocks(blocks, rows, names.headers.view())
+        columns = {f"p_{name}": scores[:, i].astype(float) for i, name in enumerate(self.classes)}
+        return pd.DataFrame({"prediction": self.decode(predictions), **columns}, index=index)
 
-    @cached_property
-    def _names(self) -> "_Names":
-        return _Names(self.classes)
-
-
-class _Names:
-    """The classes in the forms that each batch's predictions need."""
-
-    def __init__(self, classes: list[Scalar]) -> None:
-        kinds = {isinstance(name, str) for name in classes}
-        self.array = np.array(classes, dtype=object if len(kinds) > 1 else None)
-        self.text = pd.array(classes, dtype="str") if kinds == {True} else None
-        self.headers = pd.Index(["prediction", *(f"p_{name}" for name in classes)])
+    @property
+    def _class_array(self) -> np.ndarray:
+        """The classes as an array. It holds objects if some are text and some are not."""
+        kinds = {isinstance(name, str) for name in self.classes}
+        return np.array(self.classes, dtype=object if len(kinds) > 1 else None)
 
 
 def _classes(labels: pd.Series) -> list[Scalar]:

@@ -17,15 +17,37 @@ DECIMAL = "tabtide.decimal"
 """The file's decimal mark, or "?" if a point may just as well group thousands."""
 DATES = "tabtide.dates"
 """The order of day and month, if the user gave it."""
+UNNAMED_COLUMNS = "tabtide.unnamed_columns"
+"""The number of columns of a matrix, or of a file that has no header."""
 
 
-def refusal(cells: pd.Series, failed: np.ndarray, problem: str) -> TabtideError:
-    """Word the error for the first of the failed cells, with its file, column and row."""
+MAX_QUOTED = 60
+
+
+class CellError(TabtideError):
+    """Cells of one column cannot be read. The message names the first of them."""
+
+    column: Any
+    failed: np.ndarray
+    """For each row of the table, whether its cell is among them."""
+    problem: str
+
+
+def refusal(cells: pd.Series, failed: np.ndarray, problem: str) -> CellError:
+    """Make the error for the failed cells, with the file, column and row of the first."""
     position, more = int(failed.argmax()), int(failed.sum()) - 1
-    where = f"column {cells.name!r}, row {_row(cells.index[position], cells.attrs)}"
+    where = f"column {quote(cells.name)}, row {_row(cells.index[position], cells.attrs)}"
     others = f" and {more:,} more" if more else ""
     cell = cells.iloc[position : position + 1].tolist()[0]
-    return TabtideError(f"In {name_of(cells)}, {where}{others}: {cell!r} {problem}")
+    error = CellError(f"In {name_of(cells)}, {where}{others}: {quote(cell)} {problem}")
+    error.column, error.failed, error.problem = cells.name, failed, problem
+    return error
+
+
+def quote(value: Any) -> str:
+    """Quote a cell or a header for a message, and cut a long one short."""
+    text = repr(value)
+    return text if len(text) <= MAX_QUOTED else f"{text[:MAX_QUOTED]}..."
 
 
 def name_of(table: pd.DataFrame | pd.Series) -> str:

@@ -79,7 +79,8 @@ def read_table(path: str | Path, *, text: Collection[str] = (), **dialect: Any) 
 
 def read_like(first: pd.DataFrame, path: str | Path, dialect: Dialect) -> pd.DataFrame:
     """Read more rows of a table, and keep as text what was text in the first ones."""
-    return read_table(path, text=first.select_dtypes("str").columns, **dialect.model_dump())
+    text = [str(name) for name, cells in first.items() if pd.api.types.is_string_dtype(cells.dtype)]
+    return read_table(path, text=text, **dialect.model_dump())
 
 
 def as_frame(table: Any, text: Collection[str] = ()) -> pd.DataFrame:
@@ -97,7 +98,9 @@ def as_frame(table: Any, text: Collection[str] = ()) -> pd.DataFrame:
     if isinstance(table, dict | list) or (isinstance(table, np.ndarray) and table.dtype.names):
         return pd.DataFrame(table)
     if isinstance(table, np.ndarray) and table.ndim == 2:
-        return pd.DataFrame(table).infer_objects()
+        frame = pd.DataFrame(table).infer_objects()
+        frame.attrs[origin.UNNAMED_COLUMNS] = table.shape[1]
+        return frame
     if hasattr(table, "__arrow_c_stream__") and hasattr(table, "columns"):
         return pa.table(table).to_pandas(date_as_object=False)
     shape = f" of shape {table.shape}" if hasattr(table, "shape") else ""
