@@ -228,7 +228,7 @@ def test_a_wild_value_in_the_source_does_not_flatten_its_column(wild):
 
 def test_a_category_of_many_levels_stays_narrow():
     cells = np.char.add("z", (np.arange(30_000) % 10_000).astype(str))
-    rows = fit(cells).encode(pd.DataFrame({"x": cells[:10_000]}))
+    rows = Rows.encode(fit(cells), pd.DataFrame({"x": cells[:10_000]}))
     assert len(np.unique(rows.cells[:, 0])) == 10_000
     assert rows.dense.shape == (10_000, 2 + 32)
 
