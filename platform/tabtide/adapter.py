@@ -1,38 +1,41 @@
-"""An adapter: a model, a method, and the state that the method has reached on a stream."""
+"""An adapter: a model, a method, and the state that they have reached on a stream of tables."""
 
-import math
-from collections.abc import Collection, Mapping
+import threading
+from collections.abc import Callable, Collection, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self, get_args
 
+import numpy as np
 import pandas as pd
-import torch
 
 from tabtide import storage
 from tabtide.arguments import checked
+from tabtide.data.headers import find_header
 from tabtide.data.rows import Rows
+from tabtide.data.target import Target
 from tabtide.errors import TabtideError, UnsupportedError, unknown
 from tabtide.impute import IMPUTERS
 from tabtide.methods import DEFAULT_METHOD, METHODS
-from tabtide.methods.method import Context, Objective
+from tabtide.methods.method import Context, Method, Objective
 from tabtide.models.model import Model
 from tabtide.models.output import Output
+from tabtide.pipeline import Pipeline
 from tabtide.registry import Choice, Count, Seed
-from tabtide.storage import serialisation
-
-MAX_BATCH = 8192
-"""A larger batch is taken in equal parts, since some methods compare every pair of rows."""
+from tabtide.storage import migrations, serialisation
 
 
 class Adapter:
-    """Predicts batch after batch and learns from each. The model itself never changes."""
+    """Predicts batch after batch and learns from each. The model itself never changes.
+
+    `tabtide.adapt` describes the arguments. Threads may share an adapter: their calls take turns.
+    """
 
     def __init__(
         self,
         model: Model,
         method: Choice = DEFAULT_METHOD,
-        objective: Objective = "macro_f1",
+        objective: Objective | None = None,
         imputer: Choice = "native",
         seed: int = 0,
         rename: Mapping[str, str] | None = None,
@@ -43,66 +46,137 @@ class Adapter:
                 f"Expected a model, and got a {type(model).__name__}. `tabtide.wrap` makes one of "
                 "an estimator, `tabtide.load` opens a saved one, and an adapter has its `model`."
             )
-        seed = checked("seed", seed, Seed)
-        if objective not in get_args(Objective):
+        if objective is not None and objective not in get_args(Objective):
             raise unknown("objective", objective, get_args(Objective))
-        self.model, self.objective, self.seed = model, objective, seed
+        self.model = model
+        self.seed = checked("seed", seed, Seed)
         self.method = METHODS.create(method)
         self.name = METHODS.name(self.method)
-        self.intake = model.intake(rename, absent)
-        self.imputer = model.imputer(imputer, seed)
-        self.rows_seen = 0
-        summary = model.summaries.get(f"method/{self.name}")
-        if obstacle := self.method.obstacle(model):
-            raise UnsupportedError(f"{self.name} cannot adapt this model: {obstacle}.")
-        if "summary" in self.method.needs and summary is None:
-            raise UnsupportedError(
-                f"{self.name} needs a summary of labelled source rows that this model lacks. "
-                f"Train it with prepare=[{self.name!r}], or wrap it with validation rows."
-            )
-        self.method.start(Context(model, objective, seed, summary))
+        self.objective = self.method.default_objective if objective is None else objective
+        self.absence_check = model.absence_check(rename, absent)
+        self.imputer = model.imputer(imputer, self.seed)
+        _start(self.method, self.name, model, self.objective, self.seed)
+        self.pipeline = Pipeline(model, self.imputer, self.method)
+        self.attachments: dict[str, bytes] = {}
+        """Files of a format-1 `--state` folder, which are saved again with the adapter."""
+        self._lock = threading.RLock()
 
     def __repr__(self) -> str:
         return f"Adapter({self.name} on {self.model!r}, {self.rows_seen:,} rows seen)"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
+
+    @property
+    def intake(self) -> Any:
+        """Replaced by `absence_check`."""
+        return self.absence_check
+
+    @property
+    def rows_seen(self) -> int:
+        """How many rows `step` has taken."""
+        return self.pipeline.rows_seen
+
+    @property
+    def target(self) -> Target:
+        """The model's target, with any classes that late labels have added."""
+        return self.pipeline.target
+
+    # Tables, as users give them.
 
     def step(self, batch: Any, batch_size: int | None = None) -> pd.DataFrame:
         """Predict a batch and learn from it: `prediction` and `p_<class>`, on its index.
 
         With `batch_size`, the table is taken as a stream of batches of that many rows.
         """
-        if batch_size is not None:
-            batch_size = checked("batch_size", batch_size, Count)
-        frame = self.intake.table(self.model.schema.table(batch))
-        rows = self.model.encode(frame)
-        attrs = self.intake.review(frame, rows)
-        outputs = [self.advance(part) for part in rows.batches(batch_size or len(rows))]
-        result = Output.join(outputs).frame(self.model.target, frame.index)
-        result.attrs = attrs
-        return result
+        return self._answer(self.advance, batch, batch_size)
+
+    def predict(self, batch: Any, batch_size: int | None = None) -> pd.DataFrame:
+        """Predict a batch as the adapter stands, and learn nothing. The result is like `step`'s."""
+        return self._answer(self.infer, batch, batch_size)
+
+    def learn(self, labelled: Any) -> None:
+        """Learn from earlier rows that now have their target column. Empty labels are skipped."""
+        frame = self.model.schema.table(labelled)
+        if not len(frame):
+            return
+        header = self._label_header(frame)
+        with self._lock:
+            rows, _ = self.encode(frame.drop(columns=header))
+            self.learn_rows(rows, frame[header])
 
     def declare(
         self, *, rename: Mapping[str, str] | None = None, absent: Collection[str] | None = None
     ) -> None:
         """Replace `rename` or `absent` in mid-stream, keeping all that has been learnt."""
-        self.intake = self.model.intake(
-            self.intake.rename if rename is None else rename,
-            self.intake.absent if absent is None else absent,
-        )
-
-    def advance(self, rows: Rows) -> Output:
-        """`step`, for rows that are already encoded."""
-        if not len(rows):
-            return Output(self.model.scores(rows))
-        size = math.ceil(len(rows) / math.ceil(len(rows) / MAX_BATCH))
-        with torch.enable_grad():  # callers often predict under no_grad
-            parts = [self.method.step(self.imputer.fill(part)) for part in rows.batches(size)]
-        self.rows_seen += len(rows)
-        return Output.join(parts)
+        with self._lock:
+            self.absence_check = self.model.absence_check(
+                self.absence_check.rename if rename is None else rename,
+                self.absence_check.absent if absent is None else absent,
+            )
 
     def insights(self) -> dict[str, Any]:
-        """What the method has seen of the target so far."""
-        filling = self.imputer.insights()
-        return self.method.insights() | ({"imputer": filling} if filling else {})
+        """What the adapter has seen of the target so far."""
+        with self._lock:
+            insights = dict(self.method.insights())
+            if imputed := self.imputer.insights():
+                insights["imputer"] = imputed
+        return insights
+
+    def _answer(
+        self, respond: Callable[[Rows], Output], batch: Any, batch_size: int | None
+    ) -> pd.DataFrame:
+        if batch_size is not None:
+            batch_size = checked("batch_size", batch_size, Count)
+        frame = self.model.schema.table(batch)
+        with self._lock:
+            rows, attrs = self.encode(frame)
+            outputs = [respond(part) for part in rows.batches(batch_size or len(rows))]
+            return self.table(Output.join(outputs), frame.index, attrs)
+
+    def _label_header(self, frame: pd.DataFrame) -> Any:
+        """The target's header. A model that was wrapped with unnamed labels has no name for it."""
+        if not self.model.backbone.trainable and self.target.name == "target":
+            features = {*self.model.schema.names, *self.model.schema.left_out}
+            others = [header for header in frame.columns if str(header) not in features]
+            if len(others) == 1:
+                return others[0]
+        return find_header(frame, self.target.name, "target column")
+
+    # Encoded rows, as the evaluator and a deployment give them.
+
+    def encode(self, frame: pd.DataFrame) -> tuple[Rows, dict[str, Any]]:
+        """A table's encoded rows, and the `attrs` that say which columns it lacks."""
+        with self._lock:
+            frame = self.absence_check.table(frame)
+            rows = self.model.encode(frame)
+            return rows, self.absence_check.review(frame, rows)
+
+    def advance(self, rows: Rows, ids: np.ndarray | None = None) -> Output:
+        """`step`, for encoded rows. `ids` are whole numbers by which labels will name the rows."""
+        with self._lock:
+            return self.pipeline.step(rows, ids)
+
+    def infer(self, rows: Rows) -> Output:
+        """`predict`, for encoded rows."""
+        with self._lock:
+            return self.pipeline.infer(rows)
+
+    def learn_rows(self, rows: Rows, labels: pd.Series, ids: np.ndarray | None = None) -> None:
+        """`learn`, for encoded rows and for labels as the user spells them."""
+        with self._lock:
+            self.pipeline.learn(rows, labels, ids)
+
+    def table(self, output: Output, index: pd.Index, attrs: dict[str, Any]) -> pd.DataFrame:
+        """An output as the table that users get."""
+        result = output.frame(self.target, index)
+        result.attrs = {**attrs, "alerts": list(output.alerts)}
+        return result
+
+    # Saving and loading.
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -112,34 +186,53 @@ class Adapter:
             "objective": self.objective,
             "imputer": IMPUTERS.describe(self.imputer),
             "seed": self.seed,
-            "rename": self.intake.rename,
-            "absent": self.intake.absent,
+            "rename": self.absence_check.rename,
+            "absent": self.absence_check.absent,
         }
 
     def snapshot(self) -> bytes:
-        """The adapter's state: weights, optimiser, prior, random state and position."""
-        return serialisation.pack({"rows_seen": self.rows_seen, "method": self.method.state_dict()})
+        """All that the adapter has learnt, with the version of the format."""
+        with self._lock:
+            return serialisation.pack({"format": storage.FORMAT, **self.pipeline.state_dict()})
 
     def restore(self, snapshot: bytes) -> None:
         """Continue from a snapshot of an adapter with the same model and settings."""
-        state = serialisation.unpack(snapshot)
-        self.rows_seen = state["rows_seen"]
-        self.method.load_state_dict(state["method"])
+        state = migrations.adapter_state(serialisation.unpack(snapshot), self.name)
+        with self._lock:
+            self.pipeline.load_state_dict(state)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Save into a folder, with the model, for `tabtide.load`."""
-        with storage.saving(Path(path), "adapter") as folder:
-            self.write(folder)
+        storage.save(Path(path), "adapter", self.write)
 
     def write(self, folder: Path) -> None:
         """Write the files of the adapter and its model."""
+        with self._lock:
+            settings, snapshot = self.settings, self.snapshot()
         self.model.write(folder)
-        storage.write_json(folder / "adapter.json", self.settings)
-        (folder / "state.safetensors").write_bytes(self.snapshot())
+        storage.write_json(folder / "adapter.json", {"format": storage.FORMAT, **settings})
+        (folder / "state.safetensors").write_bytes(snapshot)
+        for name, content in self.attachments.items():
+            (folder / name).write_bytes(content)
 
     @classmethod
     def read(cls, folder: Path, model: Model) -> Self:
         """Read what `write` wrote, around the model that was read from the same folder."""
-        adapter = cls(model, **storage.read_json(folder / "adapter.json"))
+        settings = migrations.adapter_settings(storage.read_json(folder / "adapter.json"))
+        adapter = cls(model, **settings)
         adapter.restore((folder / "state.safetensors").read_bytes())
+        adapter.attachments = migrations.state_folder_files(folder)
         return adapter
+
+
+def _start(method: Method, name: str, model: Model, objective: Any, seed: int) -> None:
+    """Start a method on a model, or say why it cannot adapt that model."""
+    if obstacle := method.obstacle(model):
+        raise UnsupportedError(f"{name} cannot adapt this model: {obstacle}.")
+    summary = model.summaries.get(f"method/{name}")
+    if "summary" in method.needs and summary is None:
+        raise UnsupportedError(
+            f"{name} needs a summary of labelled source rows that this model lacks. "
+            f"Train it with prepare=[{name!r}], or wrap it with that and validation rows."
+        )
+    method.start(Context(model, objective or "macro_f1", seed, summary))

@@ -17,13 +17,13 @@ from tabtide.data.splits import split_validation
 from tabtide.data.target import Problem
 from tabtide.data.type_inference import Kind
 from tabtide.errors import TabtideError
+from tabtide.evaluation import metrics
 from tabtide.evaluation.comparison import evaluate as evaluate
 from tabtide.methods import DEFAULT_METHOD
 from tabtide.methods.method import Objective
 from tabtide.models import BACKBONES, DEFAULT_BACKBONE
 from tabtide.models.distributed import DistributedContext, default_device
-from tabtide.models.model import Model
-from tabtide.models.neural import Neural
+from tabtide.models.model import VALIDATION_SCORES, Model
 from tabtide.registry import Choice, Seed, as_entry
 from tabtide.training import TrainingTask, default_summaries
 from tabtide.wrapping import wrap as wrap
@@ -77,16 +77,20 @@ def train(
         )
         training = TrainingTask(replace(source, windows=windows), resolved, seed, summaries)
         if workers is None:
-            return training.run(DistributedContext(device=default_device()))
-        from tabtide.cluster import train_on_ray
+            model = training.run(DistributedContext(device=default_device()))
+        else:
+            from tabtide.cluster import train_on_ray
 
-        return train_on_ray(training, workers)
+            model = train_on_ray(training, workers)
+    rows, labels = source.validation
+    model.summaries[VALIDATION_SCORES] = metrics.score(model.target, labels, model.output(rows))
+    return model
 
 
 def adapt(
     model: Model,
     method: Choice = DEFAULT_METHOD,
-    objective: Objective = "macro_f1",
+    objective: Objective | None = None,
     *,
     imputer: Choice = "native",
     rename: Mapping[str, str] | None = None,
@@ -99,7 +103,8 @@ def adapt(
     Args:
         model: From `train`, `wrap` or `load`. It is never changed.
         method: A name from `tabtide list`.
-        objective: What `auto` chooses its predictions for.
+        objective: What the predicted classes are chosen for. By default `auto` takes macro-F1,
+            and the other methods take the likeliest class.
         imputer: How absent columns are filled.
         rename: For each header that has changed, the model's column that it holds.
         absent: Columns to do without, whatever else the batches have.
@@ -111,20 +116,24 @@ def adapt(
 
 def load(path: str | PathLike[str], estimator: Any = None) -> Any:
     """Open a saved model or adapter. A wrapped one needs its `estimator` back."""
-    kind, folder = storage.opening(Path(path))
-    model = Model.read(folder)
-    model.backbone.attach(estimator)
-    model.backbone.to(default_device())
-    return Adapter.read(folder, model) if kind == "adapter" else model
+
+    def read(kind: str, folder: Path) -> Model | Adapter:
+        model = Model.read(folder)
+        model.backbone.attach(estimator)
+        if model.backbone.distributed or model.backbone.is_network:  # the others need no torch
+            model.backbone.to(default_device())
+        return Adapter.read(folder, model) if kind == "adapter" else model
+
+    return storage.load(Path(path), read)
 
 
 def _opened(
     frame: Any, target: str, backbone: Choice, validation: Any, seed: int, workers: int | None
 ) -> AbstractContextManager[tuple[Any, Sequence[Any]]]:
     """A table to train on, and the windows that follow it if a network trains on a folder."""
-    network = BACKBONES.create(backbone)
+    network: Any = BACKBONES.create(backbone)
     folder = Path(frame).expanduser() if isinstance(frame, str | Path) else None
-    if not (folder and folder.is_dir() and isinstance(network, Neural)):
+    if not (folder and folder.is_dir() and network.is_network):
         return nullcontext((as_frame(frame), ()))
     from tabtide.cluster.windows import shuffled
 

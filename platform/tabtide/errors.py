@@ -14,6 +14,10 @@ class UnsupportedError(TabtideError):
     """A method, imputer or backbone cannot work on this model or task. A grid skips the pair."""
 
 
+class DivergedError(TabtideError):
+    """A model or a method gave predictions that are NaN or infinite."""
+
+
 def unknown(what: str, name: object, known: Iterable[str]) -> TabtideError:
     """Word the error for a name that is not among `known`, with the nearest one that is."""
     known = sorted(known)

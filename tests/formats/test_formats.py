@@ -7,14 +7,13 @@ import pandas as pd
 import pytest
 
 import tabtide
-from tabtide import storage
 from tabtide.experiments.spec import Spec, read_spec
 from tabtide.report import write_report
 
 HERE = Path(__file__).parent
 
 
-@pytest.fixture(params=range(1, storage.FORMAT + 1))
+@pytest.fixture(params=[1])
 def stored(request):
     return HERE / str(request.param)
 

@@ -7,7 +7,8 @@ import torch
 import tabtide
 import transcription
 from tables import make_table
-from tabtide.methods.neighbours import Geometry, propagate
+from tabtide.methods.neighbours import Neighbours
+from tabtide.methods.ot3a import propagate_labels
 
 READINGS = {
     "pseudo_labels": ["argmax", "relative"],
@@ -128,12 +129,11 @@ def test_with_no_selected_point_the_models_estimate_stands(model):
 
 
 def test_a_narrow_kernel_links_each_row_to_its_nearest():
-    geometry = Geometry(torch.tensor([[0.0], [10.0], [25.0]]))
-    np.testing.assert_allclose(geometry.rbf(0.1), geometry.knn(1).toarray(), atol=1e-12)
-    seeds = np.float32([[1, 0, 0]])
-    np.testing.assert_allclose(
-        propagate(geometry.rbf(0.1), seeds, 0.5), [[2 / 3, 1 / 3, 1 / 6]], atol=1e-4
-    )
+    neighbours = Neighbours(np.array([[0.0], [10.0], [25.0]]))
+    affinity = neighbours.rbf_affinity(0.1)
+    np.testing.assert_allclose(affinity, neighbours.knn_affinity(1).toarray(), atol=1e-12)
+    mass = propagate_labels(affinity, np.float32([[1], [0], [0]]), 0.5)
+    np.testing.assert_allclose(mass[:, 0], [2 / 3, 1 / 3, 1 / 6], atol=1e-4)
 
 
 def test_it_recovers_the_rare_class_under_label_shift(model):

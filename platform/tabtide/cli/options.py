@@ -38,6 +38,35 @@ Read = Annotated[
     list[str] | None,
     Option(metavar="KEY=VALUE", help="For an ambiguous file: encoding, sheet, decimal or dates."),
 ]
+Estimator = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="The file of a wrapped model. A pickle runs code: name only one that you trust.",
+    ),
+]
+Repair = Annotated[
+    bool | None,
+    Option(
+        "--repair/--no-repair",
+        help="Repair broken columns, or only report them.",
+        show_default="repair under auto",
+    ),
+]
+Confirm = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMNS", help="Repair these under any method, and never fail on them."),
+]
+Forbid = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMNS", help="Take these columns' values as real, and never repair them."),
+]
+FailOnAlert = Annotated[
+    bool, Option("--fail-on-alert", help="Stop with an error if a column is broken.")
+]
+Coverage = Annotated[
+    float | None, Option(help="Add intervals or sets that hold this share of the labels, as 0.9.")
+]
 Absent = Annotated[list[str] | None, Option(metavar="COLUMNS", help="These columns are gone.")]
 
 
@@ -99,11 +128,20 @@ def open_pieces(
         yield lambda: stream(path, math.ceil(PIECE_ROWS / batch_size) * batch_size, text)
 
 
-def open_model(folder: Path) -> "Model":
+def open_estimator(path: Path | None) -> Any:
+    """The user's own model in the file that --estimator names, if it names one."""
+    if path is None:
+        return None
+    from tabtide.models.wrapped.model_files import read_estimator
+
+    return read_estimator(path)
+
+
+def open_model(folder: Path, estimator: Path | None = None) -> "Model":
     """Load a model, and refuse an adapter, whose state would go unused."""
     import tabtide
 
-    model = tabtide.load(folder)
+    model = tabtide.load(folder, estimator=open_estimator(estimator))
     if isinstance(model, tabtide.Adapter):
         raise TabtideError(f"{folder} holds an adapter. Name its model, and give this as --state.")
     return model

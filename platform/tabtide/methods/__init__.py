@@ -6,6 +6,7 @@ from tabtide.registry import Registry
 
 if TYPE_CHECKING:
     from tabtide.methods.method import Method
+    from tabtide.models.model import Model
 
 DEFAULT_METHOD = "auto"
 
@@ -31,3 +32,15 @@ METHODS: "Registry[Method]" = Registry(
         "bbse": "tabtide.methods.bbse:BBSE",
     },
 )
+
+_IMPORT_TORCH = frozenset({"pl", "ttt", "tent", "eata", "sar", "ftat", "adaptable"})
+
+
+def default_methods(model: "Model") -> list[str]:
+    """The methods that are prepared for a model, and compared on it, unless the user names others.
+
+    For a wrapped estimator this leaves out the methods that import torch.
+    """
+    if model.backbone.trainable or model.backbone.is_network:
+        return list(METHODS)
+    return [name for name in METHODS if name not in _IMPORT_TORCH]

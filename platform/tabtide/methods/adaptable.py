@@ -32,6 +32,7 @@ class AdapTable(Method):
     """Sharpen the certain rows, soften the doubtful ones, and correct for a running class mix."""
 
     needs = ("classes", "summary")
+    predicts = "before"
     state = ("running",)
 
     smoothing: Share = 0.1
@@ -62,6 +63,11 @@ class AdapTable(Method):
         self.running = np.full(len(self.prior), 1 / len(self.prior))
 
     def step(self, rows: Rows) -> Output:
+        output = self.infer(rows)
+        self.running = self._smoothed(output.scores)
+        return output
+
+    def infer(self, rows: Rows) -> Output:
         p = self.model.scores(rows)
         mix = self._smoothed(reweigh(p, 1 / self.prior))
         logits = _logits(p)
@@ -70,7 +76,6 @@ class AdapTable(Method):
         exponent = (certainty >= high).astype(float) - (certainty <= low)
         tempered = softmax(logits.numpy() * self.temperature ** exponent[:, None])
         scores = (tempered + reweigh(tempered, mix / self.prior)) / 2
-        self.running = self._smoothed(scores)
         return Output(scores, prior=mix)
 
     def _smoothed(self, p: np.ndarray) -> np.ndarray:

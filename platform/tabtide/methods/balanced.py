@@ -23,7 +23,6 @@ class Balanced(Method):
     """Predict with the backbone trained again on balanced classes. It does not adapt."""
 
     needs = ("classes", "training", "summary")
-    predicts = "before"
     costly = True
 
     @classmethod

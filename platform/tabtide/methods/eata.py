@@ -66,7 +66,8 @@ class EATA(Filtered):
         limit = self._limit(entropies)
         reliable = entropies < limit
         entropies, p = entropies[reliable], p[reliable]
-        if not (kept := self._novel(p)).any():
+        kept = self._novel(p)
+        if not kept.any():
             return
         mean = p[kept].mean(dim=0).cpu()
         self.typical = mean if self.typical is None else mean.lerp(self.typical, DECAY)

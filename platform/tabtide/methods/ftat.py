@@ -14,7 +14,7 @@ from tabtide.data.rows import Rows
 from tabtide.methods.gradient import Learner, entropy, top_two_gap
 from tabtide.methods.label_shift import reweigh
 from tabtide.methods.method import Context, Method
-from tabtide.methods.neighbours import Geometry
+from tabtide.methods.neighbours import Neighbours
 from tabtide.models.output import Output
 from tabtide.registry import Positive, Share
 
@@ -24,7 +24,6 @@ class FTAT(Method):
     """Average three copies that learn at different rates, under a running prior."""
 
     needs = ("classes", "network")
-    predicts = "before"
     state = ("slow", "medium", "fast", "prior")
 
     lr: Positive = 1e-4
@@ -44,22 +43,36 @@ class FTAT(Method):
         self.prior = self.source_prior = self.model.prior
 
     def step(self, rows: Rows) -> Output:
+        p, losses = self._average(rows)
+        kept = self._consistent(rows, p)
+        if kept.any():
+            for learner, loss in zip(self.learners, losses, strict=True):
+                learner.descend(loss[kept].mean())
+        # The prediction has the copies from before their step, and the prior from after its update.
+        self._update_prior(self._corrected(p).scores)
+        return self._corrected(p)
+
+    @torch.no_grad()
+    def infer(self, rows: Rows) -> Output:
+        p, _ = self._average(rows)
+        return self._corrected(p)
+
+    def _average(self, rows: Rows) -> tuple[np.ndarray, list[Tensor]]:
+        """The copies' mean, each weighted by one less its mean loss, and their losses by row."""
         copies = [learner.logits(rows).softmax(dim=1) for learner in self.learners]
         losses = [_row_losses(p) for p in copies]
         with torch.no_grad():
-            trust = F.normalize(1 - torch.stack(losses).mean(dim=1), p=1, dim=0)
-            mean = torch.tensordot(trust, torch.stack(copies), dims=1).cpu()
-        if (kept := self._consistent(rows, mean)).any():
-            for learner, loss in zip(self.learners, losses, strict=True):
-                learner.descend(loss[kept].mean())
-        p = mean.double().numpy()
-        self._update_prior(reweigh(p, self.prior / self.source_prior))
+            weights = F.normalize(1 - torch.stack(losses).mean(dim=1), p=1, dim=0)
+            mean = torch.tensordot(weights, torch.stack(copies), dims=1)
+        return mean.cpu().double().numpy(), losses
+
+    def _corrected(self, p: np.ndarray) -> Output:
         return Output(reweigh(p, self.prior / self.source_prior), prior=self.prior)
 
-    def _consistent(self, rows: Rows, p: Tensor) -> Tensor:
-        one_hot = F.one_hot(p.argmax(dim=1), p.shape[1]).float()
-        votes = one_hot + Geometry.of(rows).within_mean_distance @ one_hot
-        return (votes * one_hot).sum(dim=1) / votes.sum(dim=1) >= self.agreement
+    def _consistent(self, rows: Rows, p: np.ndarray) -> np.ndarray:
+        one_hot = np.eye(p.shape[1], dtype=np.float32)[p.argmax(axis=1)]
+        votes = one_hot + Neighbours.of(rows).within_mean_distance @ one_hot
+        return (votes * one_hot).sum(axis=1) / votes.sum(axis=1) >= self.agreement
 
     def _update_prior(self, q: np.ndarray) -> None:
         """The released rule, which settles near a uniform prior whatever the target's mix."""
@@ -74,5 +87,5 @@ class FTAT(Method):
 
 def _row_losses(p: Tensor) -> Tensor:
     """Entropy times margin. As in the authors' code, probabilities are taken for logits."""
-    # Scaled to the range of two classes, so that no copy's trust is negative with more.
+    # Scaled to the range of two classes, so that no copy's weight is negative with more.
     return entropy(p) / math.log2(p.shape[1]) * top_two_gap(p)

@@ -14,16 +14,20 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from tabtide.data.rows import Rows
 from tabtide.errors import TabtideError, UnsupportedError
-from tabtide.methods.method import Context, Method, Need
-from tabtide.methods.stepper import Optimiser, Stepper
+from tabtide.methods.method import Context, Method, Need, Optimiser, Timing
 from tabtide.models.model import Model
 from tabtide.models.neural import Neural
 from tabtide.models.output import Output, softmax
 from tabtide.registry import Count, Positive, Share
 
 _NORMALISERS = (_BatchNorm, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm)
+_OPTIMISERS: dict[Optimiser, Callable[..., torch.optim.Optimizer]] = {
+    "adam": torch.optim.Adam,
+    "adamw": torch.optim.AdamW,
+    "sgd": torch.optim.SGD,
+}
 MAX_GRADIENT = 20.0
-"""A longer gradient is cut to this, so that one wild cell cannot ruin the weights."""
+"""A longer gradient is cut to this, so that one extreme cell cannot ruin the weights."""
 
 
 class Learner:
@@ -43,22 +47,29 @@ class Learner:
         self.network: Any = copy.deepcopy(original).eval().requires_grad_(False)
         self.weights = [weight.requires_grad_() for weight in choose(self.network)]
         self.origin = [weight.detach().clone() for weight in self.weights]
-        self.optimiser = Stepper(optimiser, self.weights, **settings)
+        self.optimiser = _OPTIMISERS[optimiser](self.weights, fused=True, **settings)
 
     def logits(self, rows: Rows, chosen: np.ndarray | None = None) -> Tensor:
         """The network's outputs on the rows, or on those in a mask, to take a gradient of."""
         inputs = self.inputs(rows)
         if chosen is not None:
             inputs = inputs.index_select(0, torch.from_numpy(chosen.nonzero()[0]).to(inputs.device))
-        return self._forward(rows, inputs)
-
-    def _forward(self, rows: Rows, inputs: Tensor) -> Tensor:
         return self.network(inputs)
+
+    def logits_of_inputs(self, inputs: np.ndarray) -> Tensor:
+        """The network's outputs on inputs that were kept from earlier batches."""
+        return self.network(torch.from_numpy(inputs).to(self.weights[0].device))
 
     @torch.inference_mode()
     def scores(self, rows: Rows) -> np.ndarray:
         """The network's class probabilities."""
         return softmax(self.logits(rows).cpu().numpy())
+
+    @torch.inference_mode()
+    def scores_and_features(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """The network's class probabilities, and the output of its body."""
+        features = self.network.body(self.inputs(rows))
+        return softmax(self.network.head(features).cpu().numpy()), features.cpu().numpy()
 
     def backward(self, loss: Tensor) -> Tensor:
         """Give the weights the gradient of a loss, and return its norm."""
@@ -72,7 +83,8 @@ class Learner:
 
     def update(self, norm: Tensor) -> bool:
         """Step along the gradient, which has this norm, unless it is not finite."""
-        if not math.isfinite(size := norm.item()):
+        size = norm.item()
+        if not math.isfinite(size):
             return False
         if size > MAX_GRADIENT:
             nn.utils.clip_grads_with_norm_(self.weights, MAX_GRADIENT, norm)
@@ -91,11 +103,14 @@ class Learner:
         self.optimiser.state.clear()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"network": self.network.state_dict(), "optimiser": self.optimiser.state_dict()}
+        return {
+            "network": self.network.state_dict(),
+            "optimiser": self.optimiser.state_dict()["state"],
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.network.load_state_dict(state["network"])
-        self.optimiser.load_state_dict(state["optimiser"])
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state["optimiser"]})
 
 
 @dataclass(kw_only=True)
@@ -113,7 +128,7 @@ class Descent(Method):
     steps: Count = 1
     episodic: bool = False
     """Start every batch from the source model."""
-    predict: Literal["before", "after"] = "after"
+    predict: Timing = "after"
     """Before or after the batch's last step."""
 
     def __post_init__(self) -> None:
@@ -122,6 +137,10 @@ class Descent(Method):
                 "An episodic method that predicts before its only step never adapts. "
                 "Use predict='after', or more steps."
             )
+
+    @property
+    def predicts(self) -> Timing:
+        return self.predict if self.steps == 1 else "after"
 
     def start(self, context: Context) -> None:
         super().start(context)
@@ -142,6 +161,11 @@ class Descent(Method):
         scores = self.learner.scores(rows)
         self._learn(rows)
         return Output(scores)
+
+    def infer(self, rows: Rows) -> Output:
+        if self.episodic:  # it keeps nothing between batches, and adapts to each one alone
+            return super().infer(rows)
+        return Output(self.learner.scores(rows))
 
     def _reset(self) -> None:
         """Forget every batch so far."""

@@ -1,15 +1,13 @@
 """LAME: Laplacian-adjusted maximum-likelihood estimation (Boudiaf et al., 2022)."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-import torch
-from torch.nn import functional as F
 
 from tabtide.data.rows import Rows
 from tabtide.methods.method import Method
-from tabtide.methods.neighbours import LOG_FLOOR, Geometry
+from tabtide.methods.neighbours import LOG_FLOOR, Matrix, Neighbours
 from tabtide.models.output import Output, softmax
 from tabtide.registry import Count
 
@@ -42,14 +40,18 @@ class LAME(Method):
                 break
         return z
 
-    def _affinity(self, features: np.ndarray) -> Any:
-        points = F.normalize(torch.from_numpy(features).flatten(1).float())
+    def _affinity(self, features: np.ndarray) -> Matrix:
+        """The matrix W, between the features scaled to unit length."""
+        points = features.reshape(len(features), -1).astype(float)
+        points /= np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-12)
         if self.affinity == "linear":
-            return (points @ points.T).double().numpy()
-        geometry = Geometry(points)
+            return points @ points.T
+        neighbours = Neighbours(points)
         if self.affinity == "knn":
             # Tables have duplicate rows, so those that tie share the k votes.
-            return geometry.knn(self.k) * min(self.k, len(points) - 1)
-        squared = geometry.squared.clamp(min=0).fill_diagonal_(0)
-        sigma = squared.kthvalue(min(self.reach, len(points))).values.sqrt().mean().clamp(min=1e-3)
-        return (squared / (-2 * sigma**2)).clamp_(min=LOG_FLOOR).exp_().double().numpy()
+            return neighbours.knn_affinity(self.k) * min(self.k, len(points) - 1)
+        squared = np.maximum(neighbours.squared_distances, 0, dtype=float)
+        np.fill_diagonal(squared, 0)
+        rank = min(self.reach, len(points)) - 1
+        sigma = max(np.sqrt(np.partition(squared, rank)[:, rank]).mean(), 1e-3)
+        return np.exp(np.maximum(-squared / (2 * sigma**2), LOG_FLOOR))

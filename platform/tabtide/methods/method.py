@@ -1,5 +1,6 @@
 """What every test-time method offers."""
 
+import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -8,11 +9,13 @@ import numpy as np
 
 from tabtide.data.rows import Rows
 from tabtide.data.source import Source
+from tabtide.labels.feedback import Feedback
 from tabtide.models.model import Model
-from tabtide.models.neural import Neural
 from tabtide.models.output import Output
 
 Objective = Literal["macro_f1", "balanced_accuracy", "accuracy"]
+Timing = Literal["before", "after"]
+Optimiser = Literal["adam", "adamw", "sgd"]
 Need = Literal["classes", "network", "training", "summary"]
 
 
@@ -32,13 +35,22 @@ class Method(ABC):
     """A rule from batches of unlabelled rows to predictions. Its fields are its settings."""
 
     needs: ClassVar[tuple[Need, ...]] = ("classes",)
-    predicts: ClassVar[Literal["before", "after"]] = "after"
-    """Whether a batch's predictions come before or after the update on that batch."""
     state: ClassVar[tuple[str, ...]] = ()
     """The attributes that `step` changes: trees of arrays, NumPy generators, and anything with
     a `state_dict`. They are saved and restored."""
+    default_objective: ClassVar[Objective | None] = None
+    """What its predictions are chosen for, unless the user says. None is the likeliest class."""
     costly: ClassVar[bool] = False
     """Whether `prepare` takes so long that `train` runs it only on request."""
+
+    @property
+    def predicts(self) -> Timing:
+        """Whether `step` predicts a batch before or after its update on that batch.
+
+        "before" promises that `step` and `infer` give the same output from the same state, which
+        the conformance suite checks. A subclass can set it as a class attribute.
+        """
+        return "after" if self.state else "before"
 
     @classmethod
     def prepare(cls, model: Model, source: Source, seed: int) -> Any:
@@ -50,7 +62,7 @@ class Method(ABC):
         """Why the method cannot adapt this kind of model, if it cannot."""
         if "classes" in cls.needs and not model.classes:
             return "it needs classes, and the task is a regression"
-        if "network" in cls.needs and not isinstance(model.backbone, Neural):
+        if "network" in cls.needs and not model.backbone.is_network:
             return "it takes gradient steps, and the backbone is not a torch network"
         if "training" in cls.needs and not model.backbone.trainable:
             return "it trains a source model of its own, and this one was trained elsewhere"
@@ -63,6 +75,26 @@ class Method(ABC):
     @abstractmethod
     def step(self, rows: Rows) -> Output:
         """Predict a batch of at least one row, and learn from it."""
+
+    def infer(self, rows: Rows) -> Output:
+        """Predict a batch of at least one row from the present state, and learn nothing.
+
+        By default, a copy of the method takes the step and is discarded. Override this where
+        there is a cheaper way.
+        """
+        shared: dict[int, Any] = {}
+        for value in vars(self).values():
+            if isinstance(value, Model):
+                shared |= {id(value): value, id(value.backbone): value.backbone}
+        return copy.deepcopy(self, shared).step(rows)
+
+    def learn(self, feedback: Feedback) -> None:  # noqa: B027  (most methods use no labels)
+        """Learn from the labels of rows that were predicted earlier."""
+
+    @property
+    def uses_labels(self) -> bool:
+        """Whether the method has a `learn` of its own."""
+        return type(self).learn is not Method.learn
 
     def insights(self) -> dict[str, Any]:
         """What the method has seen of the target so far, as plain values."""

@@ -1,18 +1,19 @@
 """ODS: test-time adaptation under open-world data shift (Zhou et al., 2023)."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-import torch
 
 from tabtide.data.rows import Rows
-from tabtide.methods.gradient import Learner, entropy
 from tabtide.methods.lame import LAME
 from tabtide.methods.method import Context
-from tabtide.models.neural import Neural
-from tabtide.models.output import Output, normalise, softmax
+from tabtide.models.output import Output, normalise
 from tabtide.registry import Count, NonNegative
+
+if TYPE_CHECKING:
+    from tabtide.methods.gradient import Learner
 
 
 @dataclass(kw_only=True)
@@ -31,32 +32,40 @@ class ODS(LAME):
 
     def start(self, context: Context) -> None:
         super().start(context)
-        learns = self.lr and isinstance(self.model.backbone, Neural)
-        self.learner = Learner(self.model, "adam", lr=self.lr) if learns else None
+        self.learner: Learner | None = None
+        if self.lr and self.model.backbone.is_network:
+            from tabtide.methods import gradient  # it imports torch, which only a network needs
+
+            self.learner = gradient.Learner(self.model, "adam", lr=self.lr)
         self.reservoir = Reservoir(self.memory)
         self.rng = np.random.default_rng(context.seed)
 
     def step(self, rows: Rows) -> Output:
+        output = self.infer(rows)
+        if self.learner:
+            inputs = self.learner.inputs(rows).cpu().numpy()
+            self.reservoir.offer(inputs, output.predictions, self.rng)
+            self._learn(self.learner)
+        return output
+
+    def infer(self, rows: Rows) -> Output:
+        """norm(√(p Z)), where Z is LAME's output from the source model's probabilities."""
         source = self.model.scores(rows)
-        if not self.learner:
-            return Output(self._blend(source, source, self.model.backbone.features(rows)))
-        network, inputs = self.learner.network, self.learner.inputs(rows)
-        with torch.no_grad():
-            features = network.body(inputs)
-            p = softmax(network.head(features).cpu().numpy())
-        scores = self._blend(p, source, features.cpu().numpy())
-        self.reservoir.offer(inputs.cpu().numpy(), scores.argmax(axis=1), self.rng)
-        self._learn(self.learner, inputs.device)
-        return Output(scores)
+        if self.learner:
+            p, features = self.learner.scores_and_features(rows)
+        else:
+            p, features = source, self.model.backbone.features(rows)
+        return Output(normalise(np.sqrt(p * self._smooth(source, features)) + 1e-12))
 
-    def _blend(self, p: np.ndarray, source: np.ndarray, features: np.ndarray) -> np.ndarray:
-        return normalise(np.sqrt(p * self._smooth(source, features)) + 1e-12)
+    def _learn(self, learner: "Learner") -> None:
+        """One step on the reservoir's entropy, in which a class of share w has weight 1.1 - w."""
+        from tabtide.methods.gradient import entropy
 
-    def _learn(self, learner: Learner, device: torch.device) -> None:
         kept = self.reservoir.kept
         mix = np.bincount(kept["latest"], minlength=len(self.model.classes)) / len(kept["latest"])
-        entropies = entropy(learner.network(torch.from_numpy(kept["inputs"]).to(device)))
-        learner.descend(entropies @ entropies.new_tensor(normalise(1.1 - mix[kept["labels"]])))
+        weights = normalise(1.1 - mix[kept["labels"]])
+        entropies = entropy(learner.logits_of_inputs(kept["inputs"]))
+        learner.descend(entropies @ entropies.new_tensor(weights))
 
 
 class Reservoir:
@@ -67,7 +76,7 @@ class Reservoir:
         self.kept: dict[str, np.ndarray] = {}
 
     def offer(self, inputs: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> None:
-        """Give each row a random ticket. The classes then take turns to keep their lowest."""
+        """Give each row a random key. The classes then take turns to keep their lowest keys."""
         new = {"inputs": inputs, "labels": labels, "tickets": rng.random(len(labels))}
         pool = {key: self._after(key, values) for key, values in new.items()}
         turns = pd.Series(pool["tickets"]).groupby(pool["labels"]).rank()

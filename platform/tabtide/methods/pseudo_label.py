@@ -19,5 +19,6 @@ class PseudoLabel(Descent):
     def _learn(self, rows: Rows) -> None:
         logits = self.learner.logits(rows)
         top, labels = logits.detach().softmax(dim=1).max(dim=1)
-        if (kept := top > self.confidence).any():
+        kept = top > self.confidence
+        if kept.any():
             self.learner.descend(F.cross_entropy(logits[kept], labels[kept]))

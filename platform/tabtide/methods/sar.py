@@ -8,8 +8,7 @@ from torch import Tensor
 
 from tabtide.data.rows import Rows
 from tabtide.methods.gradient import Filtered, entropy
-from tabtide.methods.method import Context
-from tabtide.methods.stepper import Optimiser
+from tabtide.methods.method import Context, Optimiser
 from tabtide.models.output import Output
 from tabtide.registry import NonNegative, Positive
 
@@ -35,9 +34,15 @@ class SAR(Filtered):
         self.average: float | None = None
 
     def step(self, rows: Rows) -> Output:
-        if self.average is not None and self.average < self.floor:
+        if self._collapsed():
             self._reset()
         return super().step(rows)
+
+    def infer(self, rows: Rows) -> Output:
+        return Output(self.model.scores(rows)) if self._collapsed() else super().infer(rows)
+
+    def _collapsed(self) -> bool:
+        return self.average is not None and self.average < self.floor
 
     def _reset(self) -> None:
         super()._reset()
@@ -46,7 +51,8 @@ class SAR(Filtered):
     def _learn(self, rows: Rows) -> None:
         entropies = entropy(self.learner.logits(rows))
         limit = self._limit(entropies)
-        if not (reliable := entropies < limit).any():
+        reliable = entropies < limit
+        if not reliable.any():
             return
         weights = [weight.detach().clone() for weight in self.learner.weights]
         self._climb(entropies[reliable].mean())

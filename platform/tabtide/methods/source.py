@@ -1,4 +1,4 @@
-"""No adaptation: the yardstick for every other method."""
+"""No adaptation: the reference for every other method."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,6 @@ class Unadapted(Method):
     """The source model as it is."""
 
     needs = ()
-    predicts = "before"
 
     def step(self, rows: Rows) -> Output:
-        return Output(self.model.scores(rows))
+        return self.model.output(rows)

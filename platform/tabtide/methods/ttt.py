@@ -35,17 +35,17 @@ class TTT(Descent):
         """The weights of a new network, trained by the backbone's recipe on both tasks."""
         backbone, rng = cast(Neural, model.backbone), np.random.default_rng(seed)
 
-        def loss(twin: Twin, rows: Rows, labels: Tensor) -> Tensor:
-            proxy = twin.proxy_loss(backbone, rows, rng)
-            return backbone.loss(twin.classifier, rows, labels) + proxy
+        def loss(network: TwoHeaded, rows: Rows, labels: Tensor) -> Tensor:
+            proxy = network.proxy_loss(backbone, rows, rng)
+            return backbone.loss(network.classifier, rows, labels) + proxy
 
-        def score(twin: Twin, rows: Rows, labels: Tensor) -> Tensor:
-            return task_loss(twin(backbone.inputs(rows)), labels)
+        def score(network: TwoHeaded, rows: Rows, labels: Tensor) -> Tensor:
+            return task_loss(network(backbone.inputs(rows)), labels)
 
         with seeded(seed):
-            twin = Twin(model)
+            network = TwoHeaded(model)
             Trainer(
-                twin,
+                network,
                 backbone,
                 loss,
                 score,
@@ -53,13 +53,13 @@ class TTT(Descent):
                 seed,
                 DistributedContext(device=str(backbone.device)),
             ).run()
-        return {name: weights.cpu() for name, weights in twin.state_dict().items()}
+        return {name: weights.cpu() for name, weights in network.state_dict().items()}
 
     def _network(self, context: Context) -> nn.Module:
         with seeded(0):
-            twin = Twin(context.model)
-        twin.load_state_dict(context.summary)
-        return twin
+            network = TwoHeaded(context.model)
+        network.load_state_dict(context.summary)
+        return network
 
     def start(self, context: Context) -> None:
         super().start(context)
@@ -73,7 +73,7 @@ class TTT(Descent):
         self.learner.descend(losses.mean())
 
 
-class Twin(nn.Module):
+class TwoHeaded(nn.Module):
     """A new network of the model's kind, with a second head for the proxy task."""
 
     def __init__(self, model: Model) -> None:

@@ -29,6 +29,7 @@ BACKBONES: "Registry[Backbone]" = Registry(
         "atllm": "tabtide.models.atllm.backbone:ATLLM",
         "wrapped": "tabtide.models.wrapped.estimator:Estimator",
         "wrapped_module": "tabtide.models.wrapped.module:Module",
+        "wrapped_scores": "tabtide.models.wrapped.scores:ScoreColumns",
     },
-    unlisted=("wrapped", "wrapped_module"),
+    unlisted=("wrapped", "wrapped_module", "wrapped_scores"),
 )

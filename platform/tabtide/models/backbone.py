@@ -1,10 +1,11 @@
 """What every backbone offers."""
 
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
@@ -21,15 +22,26 @@ class Backbone(ABC):
     """A predictor over encoded rows. Its dataclass fields are its settings."""
 
     distributed: ClassVar[bool] = False
-    """Whether `fit` can share its work within a team of several workers."""
+    """Whether `fit` can share its work among several workers."""
     trainable: ClassVar[bool] = True
     """Whether `fit` can train another like it. A wrapped model cannot."""
+    is_network: ClassVar[bool] = False
+    """Whether it is a `Neural`, which gradient methods can adapt. Asking imports no torch."""
     reads_frame: ClassVar[bool] = False
     """Whether `outputs` needs `rows.frame`."""
     probe_rows: ClassVar[int] = 16_384
     """Predictions that training may spend on measuring what absent columns cost."""
     extra: ClassVar[tuple[str, str] | None] = None
     """An optional module that it needs, and the extra that installs it."""
+
+    can_rescore: ClassVar[bool] = True
+    """Whether changed cells change its outputs. They do not if it reads a column of scores."""
+
+    # These two have no annotation, which keeps them out of the dataclass's settings.
+    threshold = cast(float | None, None)
+    """A binary classifier's own threshold on the probability of its second class."""
+    logit_offset = cast(np.ndarray | None, None)
+    """What to add to its logits so that they agree with the class prior of the source."""
 
     @classmethod
     def check_installed(cls) -> None:
@@ -51,6 +63,10 @@ class Backbone(ABC):
     def features(self, rows: Rows) -> np.ndarray:
         """The representation in which the backbone sees the rows."""
         return rows.dense
+
+    def gradients(self) -> AbstractContextManager[Any]:
+        """A context in which methods can take gradients, though the caller switched them off."""
+        return nullcontext()
 
     def attach(self, estimator: Any) -> None:
         """After `load`, take back the user's own estimator, which only a wrapped model has."""

@@ -20,7 +20,10 @@ from tabtide.models import BACKBONES
 from tabtide.models.backbone import Backbone
 from tabtide.models.output import Output, softmax
 from tabtide.registry import Choice
-from tabtide.storage import serialisation
+from tabtide.storage import migrations, serialisation
+
+VALIDATION_SCORES = "validation/scores"
+"""The key of a model's validation metrics among its summaries."""
 
 
 @dataclass(eq=False, repr=False)
@@ -48,6 +51,11 @@ class Model:
         """The share of each class in the source."""
         return np.array(self.target.prior)
 
+    @property
+    def validation_scores(self) -> dict[str, float]:
+        """The metrics on the validation rows. Empty for a model that was saved without them."""
+        return dict(self.summaries.get(VALIDATION_SCORES, {}))
+
     def predict(
         self,
         frame: Any,
@@ -61,16 +69,19 @@ class Model:
         `rename` maps headers to the model's columns, and `absent` names columns that are gone.
         The result's `attrs` say which columns were absent, and what that is expected to cost.
         """
-        intake = self.intake(rename, absent)
-        frame = intake.table(self.schema.table(frame))
+        absence_check = self.absence_check(rename, absent)
+        frame = absence_check.table(self.schema.table(frame))
         rows = self.encode(frame)
-        attrs = intake.review(frame, rows)
-        scores = self.scores(self.imputer(imputer).fill(rows))
-        result = Output(scores).frame(self.target, frame.index)
+        attrs = absence_check.review(frame, rows)
+        output = self.output(self.imputer(imputer).fill(rows))
+        output.check_finite("the model")
+        result = output.frame(self.target, frame.index)
         result.attrs = attrs
         return result
 
-    def intake(self, rename: Mapping[str, str] | None, absent: Collection[str]) -> AbsenceCheck:
+    def absence_check(
+        self, rename: Mapping[str, str] | None, absent: Collection[str]
+    ) -> AbsenceCheck:
         """The check that users' tables pass through, given what they say of the columns."""
         return AbsenceCheck(self.schema, self.target, self.summaries, rename, absent)
 
@@ -86,6 +97,14 @@ class Model:
         outputs = self.backbone.outputs(rows)
         return softmax(outputs) if self.classes else outputs
 
+    def output(self, rows: Rows) -> Output:
+        """The scores, with the decisions of a classifier that has a threshold of its own."""
+        scores = self.scores(rows)
+        threshold = self.backbone.threshold
+        if threshold is None:
+            return Output(scores)
+        return Output(scores, (scores[:, 1] >= threshold).astype(np.intp))
+
     def imputer(self, choice: Choice, seed: int = 0) -> Imputer:
         """An imputer that is ready to fill this model's absent columns."""
         imputer = IMPUTERS.create(choice)
@@ -94,12 +113,12 @@ class Model:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Save into a folder, for `tabtide.load`."""
-        with storage.saving(Path(path), "model") as folder:
-            self.write(folder)
+        storage.save(Path(path), "model", self.write)
 
     def write(self, folder: Path) -> None:
         """Write the model's files."""
         description = {
+            "format": storage.FORMAT,
             "schema": self.schema.model_dump(),
             "target": self.target.model_dump(),
             "backbone": BACKBONES.describe(self.backbone),
@@ -112,7 +131,7 @@ class Model:
     @classmethod
     def read(cls, folder: Path) -> Self:
         """Read what `write` wrote."""
-        description = storage.read_json(folder / "model.json")
+        description = migrations.model_description(storage.read_json(folder / "model.json"))
         schema = Schema.model_validate(description["schema"])
         target = Target.model_validate(description["target"])
         backbone = BACKBONES.create(description["backbone"])

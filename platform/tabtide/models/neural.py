@@ -2,9 +2,10 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import safetensors.torch
@@ -41,6 +42,7 @@ class Neural(Recipe, Backbone):
     """A network with the recipe that trains it. A subclass only has to build the network."""
 
     distributed: ClassVar[bool] = True
+    is_network: ClassVar[bool] = True
 
     @abstractmethod
     def build(self, layout: DenseLayout, outputs: int) -> Network:
@@ -73,6 +75,10 @@ class Neural(Recipe, Backbone):
         with torch.inference_mode():
             chunks = [part(self.inputs(chunk)).cpu().numpy() for chunk in rows.batches(CHUNK)]
         return chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
+
+    def gradients(self) -> AbstractContextManager[Any]:
+        # Leaving inference mode also switches gradients on, so this undoes `no_grad` as well.
+        return torch.inference_mode(False)
 
     def to(self, device: str) -> None:
         self.network.to(device)

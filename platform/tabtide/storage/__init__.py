@@ -1,20 +1,22 @@
-"""Stored things are data, written atomically: single files and whole folders."""
+"""Stored things are data: written atomically, versioned, and never unpickled."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from tabtide.storage.files import (
-    FORMAT,
-    MANIFEST,
     atomic,
-    check_format,
     digest,
     file_digest,
-    opening,
-    parse_yaml,
+    lock,
     read_json,
-    saving,
     write_bytes,
     write_json,
-    write_yaml,
 )
+from tabtide.storage.saved_folders import MANIFEST, load, save
+from tabtide.storage.versions import FORMAT, check_format
+from tabtide.storage.yaml_files import parse_yaml, write_yaml
 
 __all__ = [
     "FORMAT",
@@ -23,11 +25,27 @@ __all__ = [
     "check_format",
     "digest",
     "file_digest",
-    "opening",
+    "load",
+    "lock",
     "parse_yaml",
     "read_json",
-    "saving",
+    "save",
     "write_bytes",
     "write_json",
     "write_yaml",
 ]
+
+
+def opening(folder: Path) -> tuple[str, Path]:
+    """Replaced by `load`."""
+    return load(folder, lambda kind, contents: (kind, contents))
+
+
+@contextmanager
+def saving(folder: Path, kind: str) -> Iterator[Path]:
+    """Replaced by `save`."""
+    import shutil
+
+    with TemporaryDirectory() as name:
+        yield Path(name)
+        save(folder, kind, lambda contents: shutil.copytree(name, contents, dirs_exist_ok=True))

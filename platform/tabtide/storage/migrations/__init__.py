@@ -1,0 +1,52 @@
+"""Every change of the stored format, as functions from an older format's data to today's.
+
+Each stored part carries its version under the key `format`; format 1 had no such key. The
+functions here remove the key and return what today's code would have written. To change the
+format, raise `FORMAT`, add a step to each function that the change touches, and store samples in
+`tests/formats`.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from tabtide.storage.migrations import gradient_methods
+from tabtide.storage.versions import check_format
+
+Stored = dict[str, Any]
+
+
+def model_description(description: Stored) -> Stored:
+    """Migrate the contents of `model.json`."""
+    _, description = _split_version(description, "The model")
+    return description
+
+
+def adapter_settings(settings: Stored) -> Stored:
+    """Migrate the contents of `adapter.json`."""
+    version, settings = _split_version(settings, "The adapter")
+    if version < 2 and settings["method"]["name"] != "auto":
+        # Format 1 stored an objective for every method, and only `auto` used it.
+        settings["objective"] = None
+    return settings
+
+
+def adapter_state(state: Stored, method: str) -> Stored:
+    """Migrate a snapshot of an adapter that has this method."""
+    version, state = _split_version(state, "The adapter's state")
+    if version < 2:
+        stages = {"method": gradient_methods.state_from_format_1(state["method"])}
+        state = {"rows_seen": state["rows_seen"], "new_classes": [], "stages": stages}
+    return state
+
+
+def state_folder_files(contents: Path) -> dict[str, bytes]:
+    """Those of the files that a `--state` folder of format 1 had beside its adapter."""
+    paths = [contents / "seen.json", contents / "before-last.safetensors"]
+    return {path.name: path.read_bytes() for path in paths if path.exists()}
+
+
+def _split_version(stored: Stored, what: str) -> tuple[int, Stored]:
+    stored = dict(stored)
+    version = stored.pop("format", 1)
+    check_format(version, what)
+    return version, stored
