@@ -11,6 +11,7 @@ import tabtide
 from tables import make_table
 from tabtide.errors import UnsupportedError
 from tabtide.methods import METHODS
+from tabtide.methods.method import Method
 from tabtide.models import BACKBONES, DEFAULT_BACKBONE
 from tabtide.models.neural import Neural
 from tabtide.storage import serialisation
@@ -30,6 +31,11 @@ def meet(backbone, method):
 
 
 PAIRS = [(backbone, method) for backbone in NAMES for method in METHODS if meet(backbone, method)]
+OTHER_TIMINGS = [
+    {"name": "tent", "predict": "before"},
+    {"name": "tent", "predict": "before", "steps": 2},
+    {"name": "ot3a", "predict": "after"},
+]
 SEEDED = settings(derandomize=True, database=None, deadline=None, phases=[Phase.generate])
 every_pair = pytest.mark.parametrize(("backbone", "method"), PAIRS)
 every_backbone = pytest.mark.parametrize("backbone", NAMES)
@@ -94,6 +100,30 @@ def test_an_empty_batch_gives_no_rows_and_changes_nothing(zoo, backbone, method)
     before = adapter.snapshot()
     assert_valid(adapter.step(empty), empty, adapter.model)
     assert adapter.snapshot() == before
+
+
+@every_pair
+def test_predict_answers_and_learns_nothing(zoo, backbone, method):
+    adapter, first, second = zoo.adapter(backbone, method), *stream()[::2]
+    adapter.step(first)
+    before = adapter.snapshot()
+    out = adapter.predict(second)
+    assert_valid(out, second, adapter.model)
+    assert adapter.snapshot() == before
+    assert_same(adapter.predict(second), out)
+
+
+@pytest.mark.parametrize("choice", [*METHODS, *OTHER_TIMINGS], ids=str)
+def test_a_method_predicts_before_or_after_its_update_as_it_says(zoo, choice):
+    adapter, unchanged = zoo.adapter("mlp", choice), []
+    for seed in range(4):
+        batch = target_rows(256, seed=seed)
+        before = adapter.predict(batch).filter(like="p_")
+        unchanged.append(np.allclose(adapter.step(batch).filter(like="p_"), before, 0, 1e-9))
+    if type(adapter.method).infer is Method.infer:  # a copy of the method takes the step
+        assert all(unchanged)
+    else:
+        assert all(unchanged) == (adapter.method.predicts == "before")
 
 
 @every_pair

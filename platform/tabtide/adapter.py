@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Collection, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,10 +14,12 @@ from tabtide.arguments import checked
 from tabtide.data.headers import find_header
 from tabtide.data.rows import Rows
 from tabtide.data.target import Target
-from tabtide.errors import TabtideError, UnsupportedError, unknown
+from tabtide.decisions.decision import Decision, default_objective
+from tabtide.decisions.objectives import Objective
+from tabtide.errors import TabtideError, UnsupportedError
 from tabtide.impute import IMPUTERS
 from tabtide.methods import DEFAULT_METHOD, METHODS
-from tabtide.methods.method import Context, Method, Objective
+from tabtide.methods.method import Context, Method
 from tabtide.models.model import Model
 from tabtide.models.output import Output
 from tabtide.pipeline import Pipeline
@@ -46,17 +48,18 @@ class Adapter:
                 f"Expected a model, and got a {type(model).__name__}. `tabtide.wrap` makes one of "
                 "an estimator, `tabtide.load` opens a saved one, and an adapter has its `model`."
             )
-        if objective is not None and objective not in get_args(Objective):
-            raise unknown("objective", objective, get_args(Objective))
         self.model = model
         self.seed = checked("seed", seed, Seed)
         self.method = METHODS.create(method)
         self.name = METHODS.name(self.method)
-        self.objective = self.method.default_objective if objective is None else objective
         self.absence_check = model.absence_check(rename, absent)
         self.imputer = model.imputer(imputer, self.seed)
-        _start(self.method, self.name, model, self.objective, self.seed)
-        self.pipeline = Pipeline(model, self.imputer, self.method)
+        if objective is None:
+            objective = default_objective(model, self.method.default_objective)
+        decision = Decision(model, objective, self.method.calibrated)
+        self.objective = decision.objective
+        _start(self.method, self.name, model, self.seed)
+        self.pipeline = Pipeline(model, self.imputer, self.method, decision)
         self.attachments: dict[str, bytes] = {}
         """Files of a format-1 `--state` folder, which are saved again with the adapter."""
         self._lock = threading.RLock()
@@ -225,7 +228,7 @@ class Adapter:
         return adapter
 
 
-def _start(method: Method, name: str, model: Model, objective: Any, seed: int) -> None:
+def _start(method: Method, name: str, model: Model, seed: int) -> None:
     """Start a method on a model, or say why it cannot adapt that model."""
     if obstacle := method.obstacle(model):
         raise UnsupportedError(f"{name} cannot adapt this model: {obstacle}.")
@@ -235,4 +238,4 @@ def _start(method: Method, name: str, model: Model, objective: Any, seed: int) -
             f"{name} needs a summary of labelled source rows that this model lacks. "
             f"Train it with prepare=[{name!r}], or wrap it with that and validation rows."
         )
-    method.start(Context(model, objective or "macro_f1", seed, summary))
+    method.start(Context(model, "macro_f1", seed, summary))

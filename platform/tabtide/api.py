@@ -16,11 +16,11 @@ from tabtide.data.source import Source, with_labels
 from tabtide.data.splits import split_validation
 from tabtide.data.target import Problem
 from tabtide.data.type_inference import Kind
+from tabtide.decisions.objectives import Objective
 from tabtide.errors import TabtideError
 from tabtide.evaluation import metrics
 from tabtide.evaluation.comparison import evaluate as evaluate
 from tabtide.methods import DEFAULT_METHOD
-from tabtide.methods.method import Objective
 from tabtide.models import BACKBONES, DEFAULT_BACKBONE
 from tabtide.models.distributed import DistributedContext, default_device
 from tabtide.models.model import VALIDATION_SCORES, Model

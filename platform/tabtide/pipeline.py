@@ -8,6 +8,7 @@ import pandas as pd
 
 from tabtide.data.columns import Scalar
 from tabtide.data.rows import Rows
+from tabtide.decisions.decision import Decision
 from tabtide.impute.imputer import Imputer
 from tabtide.labels.encoding import encode_labels, with_classes
 from tabtide.labels.prediction_log import PredictionLog
@@ -21,16 +22,17 @@ MAX_BATCH = 8192
 
 
 class Pipeline:
-    """Imputes absent columns, and has the method score the rows and adapt to them.
+    """Imputes absent columns, has the method score the rows, and decides their classes.
 
     Each stage has `step`, which answers and learns, and `infer`, which only answers.
     """
 
-    def __init__(self, model: Model, imputer: Imputer, method: Method) -> None:
+    def __init__(self, model: Model, imputer: Imputer, method: Method, decision: Decision) -> None:
         self.model = model
         self.imputer = imputer
         self.method = method
         self.method_name = METHODS.name(method)
+        self.decision = decision
         self.log = PredictionLog()
         self.rows_seen = 0
         self.new_classes: list[Scalar] = []
@@ -70,9 +72,13 @@ class Pipeline:
         return self._predict(self.imputer.fill(rows), learn)
 
     def _predict(self, rows: Rows, learn: bool) -> Output:
-        if len(rows) > MAX_BATCH:
+        output = self._score(rows, learn)
+        return self.decision.step(rows, output) if learn else self.decision.infer(rows, output)
+
+    def _score(self, rows: Rows, learn: bool) -> Output:
+        if len(rows) > MAX_BATCH and not self.method.takes_any_size:
             size = math.ceil(len(rows) / math.ceil(len(rows) / MAX_BATCH))
-            return Output.join([self._predict(part, learn) for part in rows.batches(size)])
+            return Output.join([self._score(part, learn) for part in rows.batches(size)])
         with self.model.backbone.gradients():
             output = self.method.step(rows) if learn else self.method.infer(rows)
         output.check_finite(self.method_name)
@@ -101,4 +107,4 @@ class Pipeline:
 
     def _stages(self) -> dict[str, Any]:
         """The stages that have a state, under the names by which it is stored."""
-        return {"method": self.method, "log": self.log}
+        return {"method": self.method, "decision": self.decision, "log": self.log}

@@ -21,7 +21,12 @@ ModelDir = Annotated[Path, Argument(help="A folder that `tabtide train` wrote.")
 Force = Annotated[bool, Option("--force", help="Replace what is at --out.")]
 BatchSize = Annotated[int, Option(min=1, help="Rows that the method meets at a time.")]
 Objective = Annotated[
-    str | None, Option(help="macro_f1, balanced_accuracy or accuracy.", show_default="macro_f1")
+    str | None,
+    Option(
+        help="macro_f1, balanced_accuracy, accuracy, or one with a value, "
+        "such as 'budget: 0.05' or 'cost: {yes: 5}'.",
+        show_default="macro_f1 under auto",
+    ),
 ]
 Imputer = Annotated[
     str | None,

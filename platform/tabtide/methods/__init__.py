@@ -30,6 +30,8 @@ METHODS: "Registry[Method]" = Registry(
         "balanced": "tabtide.methods.balanced:Balanced",
         "em": "tabtide.methods.em:CalibratedEM",
         "bbse": "tabtide.methods.bbse:BBSE",
+        "tuned": "tabtide.methods.tuned:Tuned",
+        "distpfn": "tabtide.methods.distpfn:DistPFN",
     },
 )
 

@@ -13,8 +13,9 @@ from torch.nn import functional as F
 from tabtide.data.rows import Rows
 from tabtide.data.source import Source
 from tabtide.methods.gradient import top_two_gap
-from tabtide.methods.label_shift import TINY, reweigh, validated
+from tabtide.methods.label_shift import validation_scores
 from tabtide.methods.method import Context, Method
+from tabtide.models.calibration import TINY, reweight
 from tabtide.models.model import Model
 from tabtide.models.output import Output, softmax
 from tabtide.models.training_loop import seeded
@@ -43,7 +44,7 @@ class AdapTable(Method):
     @classmethod
     def prepare(cls, model: Model, source: Source, seed: int) -> dict[str, Any]:
         """The mean source row, and the weights of a calibrator trained on validation rows."""
-        (rows, labels), p = validated(model, source)
+        (rows, labels), p = validation_scores(model, source)
         order = np.random.default_rng(seed).permutation(len(rows))[: GROUP * TRAINING_GROUPS]
         rows = rows[order]
         centre = rows.dense.mean(axis=0)
@@ -69,13 +70,13 @@ class AdapTable(Method):
 
     def infer(self, rows: Rows) -> Output:
         p = self.model.scores(rows)
-        mix = self._smoothed(reweigh(p, 1 / self.prior))
+        mix = self._smoothed(reweight(p, 1 / self.prior))
         logits = _logits(p)
         certainty = top_two_gap(self.calibrator(_graphs(rows, self.centre), logits).exp()).numpy()
         low, high = np.quantile(certainty, [0.25, 0.75])
         exponent = (certainty >= high).astype(float) - (certainty <= low)
         tempered = softmax(logits.numpy() * self.temperature ** exponent[:, None])
-        scores = (tempered + reweigh(tempered, mix / self.prior)) / 2
+        scores = (tempered + reweight(tempered, mix / self.prior)) / 2
         return Output(scores, prior=mix)
 
     def _smoothed(self, p: np.ndarray) -> np.ndarray:

@@ -12,9 +12,9 @@ from torch.nn import functional as F
 
 from tabtide.data.rows import Rows
 from tabtide.methods.gradient import Learner, entropy, top_two_gap
-from tabtide.methods.label_shift import reweigh
 from tabtide.methods.method import Context, Method
 from tabtide.methods.neighbours import Neighbours
+from tabtide.models.calibration import reweight
 from tabtide.models.output import Output
 from tabtide.registry import Positive, Share
 
@@ -67,7 +67,7 @@ class FTAT(Method):
         return mean.cpu().double().numpy(), losses
 
     def _corrected(self, p: np.ndarray) -> Output:
-        return Output(reweigh(p, self.prior / self.source_prior), prior=self.prior)
+        return Output(reweight(p, self.prior / self.source_prior), prior=self.prior)
 
     def _consistent(self, rows: Rows, p: np.ndarray) -> np.ndarray:
         one_hot = np.eye(p.shape[1], dtype=np.float32)[p.argmax(axis=1)]

@@ -38,8 +38,12 @@ class Method(ABC):
     state: ClassVar[tuple[str, ...]] = ()
     """The attributes that `step` changes: trees of arrays, NumPy generators, and anything with
     a `state_dict`. They are saved and restored."""
-    default_objective: ClassVar[Objective | None] = None
-    """What its predictions are chosen for, unless the user says. None is the likeliest class."""
+    default_objective: ClassVar[str | None] = None
+    """What the adapter decides for unless the user says. None keeps the method's predictions."""
+    calibrated: ClassVar[bool] = False
+    """Whether its probabilities have been through the model's calibration."""
+    takes_any_size: ClassVar[bool] = False
+    """Whether its cost grows only linearly with the batch, so that no batch need be split."""
     costly: ClassVar[bool] = False
     """Whether `prepare` takes so long that `train` runs it only on request."""
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
+import torch
 
 from tabtide.data.rows import Rows
 from tabtide.data.schema import Schema
@@ -128,6 +129,9 @@ class TabPFNv2(InContext):
             categorical_features_indices=np.flatnonzero(levels).tolist(),
             ignore_pretraining_limits=True,
             device=self.device,
+            # The package would choose bf16 where the hardware has it, and a row's probability
+            # would then move with the other rows of its batch.
+            inference_precision=torch.float32,
             random_state=self.seed,
         ).fit(self.cells[:, used], self.labels)
         if classifies:
