@@ -144,6 +144,8 @@ class InterruptAt:
             call()
         except KeyboardInterrupt:
             pass
+        except OSError as error:  # `shutil.rmtree` can close a folder twice when it is interrupted
+            assert error.errno == errno.EBADF
         finally:
             sys.settrace(before)
 
