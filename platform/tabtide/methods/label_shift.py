@@ -46,13 +46,20 @@ class MixEstimator(Method):
         self.recent = np.empty((0, len(self.source_mix)))
 
     def step(self, rows: Rows) -> Output:
+        output, self.recent = self._correct(rows)
+        return output
+
+    def infer(self, rows: Rows) -> Output:
+        return self._correct(rows)[0]
+
+    def _correct(self, rows: Rows) -> tuple[Output, np.ndarray]:
+        """The corrected batch, and the window that ends with it."""
         p = self._scores(rows)
         # A restored array is laid out by rows, and sums must round alike after a restart.
         recent = np.ascontiguousarray(np.vstack([self.recent, p])[-max(self.window, len(p)) :])
-        self.recent = recent[-self.window :]
         # A pseudo-count of one source row keeps every class possible.
         mix = normalise(len(recent) * self._estimate(recent) + self.source_mix)
-        return Output(reweight(p, mix / self.source_mix), prior=mix)
+        return Output(reweight(p, mix / self.source_mix), prior=mix), recent[-self.window :]
 
     def _scores(self, rows: Rows) -> np.ndarray:
         return self.model.scores(rows)

@@ -20,7 +20,7 @@ KEY = "model/calibration"
 """The key of the calibration among a model's summaries."""
 TINY = 1e-12
 MAX_VALIDATION_ROWS = 8192
-SMOOTHINGS = (0.0, 0.01, 0.03, 0.1)
+SMOOTHINGS = (0.0, 0.01, 0.1)
 """Shares of the prior that may be added to the probabilities. Forests often answer exactly zero."""
 MIN_SMOOTHING_GAIN = 3.0
 """The log-likelihood that smoothing must gain on the validation rows."""
@@ -152,9 +152,17 @@ def _smooth(logits: np.ndarray, floor: np.ndarray) -> np.ndarray:
 
 
 def _best_floor(logits: np.ndarray, labels: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    losses = [cross_entropy(_smooth(logits, share * prior), labels)[0] for share in SMOOTHINGS]
+    """Each floor is judged at its own best temperature, which might otherwise do its work."""
+    losses = [_tempered_loss(_smooth(logits, share * prior), labels) for share in SMOOTHINGS]
     losses[0] -= MIN_SMOOTHING_GAIN
     return SMOOTHINGS[np.argmin(losses)] * prior
+
+
+def _tempered_loss(logits: np.ndarray, labels: np.ndarray) -> float:
+    def loss(log_scale: float) -> float:
+        return cross_entropy(np.exp(log_scale) * logits, labels)[0]
+
+    return scipy.optimize.minimize_scalar(loss, bounds=(-3, 2), options={"xatol": 0.01}).fun
 
 
 def _fit_temperature_and_bias(logits: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray]:
