@@ -22,7 +22,8 @@ from tabtide.evaluation import metrics
 from tabtide.evaluation.comparison import evaluate as evaluate
 from tabtide.methods import DEFAULT_METHOD
 from tabtide.models import BACKBONES, DEFAULT_BACKBONE
-from tabtide.models.distributed import DistributedContext, default_device
+from tabtide.models.devices import choose_device, place
+from tabtide.models.distributed import DistributedContext
 from tabtide.models.model import VALIDATION_SCORES, Model
 from tabtide.registry import Choice, Seed, as_entry
 from tabtide.training import TrainingTask, default_summaries
@@ -43,6 +44,7 @@ def train(
     validation: Any = None,
     prepare: Collection[str] = (),
     workers: int | None = None,
+    device: str | None = None,
     **settings: Any,
 ) -> Model:
     """Train a model on a table.
@@ -60,10 +62,14 @@ def train(
         validation: A table, or a time or group column to split by. By default, random rows.
         prepare: Methods with a costly step at training time that the model is to support.
         workers: Train under Ray Train with this many workers, and not in this process.
+        device: "cpu", "cuda" or "cuda:N". By default, a GPU if one works and the backbone can
+            use it.
         **settings: The backbone's settings.
     """
     seed = checked("seed", seed, Seed)
     resolved = BACKBONES.describe(BACKBONES.create(backbone, **settings))
+    if workers is None:  # before the table is read, so that a refusal is quick
+        device = choose_device(BACKBONES.create(resolved), device)
     summaries = default_summaries(names(prepare))
     kinds: dict[str, Kind] = dict.fromkeys(names(categorical), "category")
     with _opened(frame, target, resolved, validation, seed, workers) as (table, windows):
@@ -77,7 +83,7 @@ def train(
         )
         training = TrainingTask(replace(source, windows=windows), resolved, seed, summaries)
         if workers is None:
-            model = training.run(DistributedContext(device=default_device()))
+            model = training.run(DistributedContext(device=str(device)))
         else:
             from tabtide.cluster import train_on_ray
 
@@ -114,14 +120,16 @@ def adapt(
     return Adapter(model, as_entry(method) | settings, objective, imputer, seed, rename, absent)
 
 
-def load(path: str | PathLike[str], estimator: Any = None) -> Any:
-    """Open a saved model or adapter. A wrapped one needs its `estimator` back."""
+def load(path: str | PathLike[str], estimator: Any = None, *, device: str | None = None) -> Any:
+    """Open a saved model or adapter. A wrapped one needs its `estimator` back.
+
+    `device` is as for `train`. Without it, a wrapped torch module stays where it is.
+    """
 
     def read(kind: str, folder: Path) -> Model | Adapter:
         model = Model.read(folder)
         model.backbone.attach(estimator)
-        if model.backbone.distributed or model.backbone.is_network:  # the others need no torch
-            model.backbone.to(default_device())
+        place(model.backbone, device)
         return Adapter.read(folder, model) if kind == "adapter" else model
 
     return storage.load(Path(path), read)

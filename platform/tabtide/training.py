@@ -3,12 +3,14 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tabtide.checks import absence_cost, renames
 from tabtide.data.source import Source
 from tabtide.impute import IMPUTERS
-from tabtide.methods import METHODS
+from tabtide.methods import METHODS, default_methods
 from tabtide.models import BACKBONES
+from tabtide.models.calibration import calibrate
 from tabtide.models.distributed import DistributedContext
 from tabtide.models.model import Model
 from tabtide.registry import Choice
@@ -24,10 +26,10 @@ class TrainingTask:
     summaries: Collection[str]
     """The summaries to prepare, as `summary_keys` names them."""
     checkpoint: Path | None = None
-    """A file in which Ray Train keeps its progress, for a driver that is started again."""
+    """A folder for Ray Train's checkpoints, from which a driver that is started again resumes."""
 
     def run(self, distributed: DistributedContext) -> Model:
-        """Train with the team. Only the first worker's model gets the summaries."""
+        """Train on one of the workers. Only the first worker's model gets the summaries."""
         backbone = BACKBONES.create(self.backbone)
         backbone.fit(self.source, self.seed, distributed)
         model = Model(self.source.schema, self.source.target, backbone)
@@ -41,27 +43,32 @@ def summary_keys(methods: Iterable[str], imputers: Iterable[str]) -> list[str]:
     return [*(f"imputer/{name}" for name in imputers), *(f"method/{name}" for name in methods)]
 
 
-def default_summaries(also: Iterable[str] = ()) -> list[str]:
-    """The summaries of absent columns, of every cheap method, and of the methods in `also`."""
-    also = [name for name in also if METHODS[name]]
-    methods = [name for name in METHODS if name in also or not METHODS[name].costly]
+def default_summaries(also: Iterable[str] = (), model: Model | None = None) -> list[str]:
+    """The summaries for the checks, for the imputers and cheap methods, and for those in `also`.
+
+    With a `model`, only its `default_methods` are among the cheap ones.
+    """
+    offered = default_methods(model) if model else METHODS
+    methods = [name for name in offered if not METHODS[name].costly]
+    methods += [name for name in also if METHODS[name] and name not in methods]
     return [absence_cost.KEY, renames.KEY, *summary_keys(methods, IMPUTERS)]
 
 
 def prepare(model: Model, source: Source, keys: Iterable[str], seed: int) -> None:
     """Give the model those of the summaries that it lacks."""
     for key in keys:
-        if key in model.summaries:
-            continue
-        kind, name = key.split("/", 1)
-        if key == absence_cost.KEY:
-            budget = model.backbone.probe_rows
-            model.summaries[key] = absence_cost.prepare(model.scores, source, budget)
-        elif key == renames.KEY:
-            model.summaries[key] = renames.prepare(source)
-        elif kind == "imputer":
-            model.summaries[key] = IMPUTERS[name].prepare(source)
-        elif METHODS[name].obstacle(model):
-            model.summaries[key] = None
-        else:
-            model.summaries[key] = METHODS[name].prepare(model, source, seed)
+        if key not in model.summaries:
+            model.summaries[key] = _summary(key, model, source, seed)
+
+
+def _summary(key: str, model: Model, source: Source, seed: int) -> Any:
+    if key == absence_cost.KEY:
+        return absence_cost.prepare(model.scores, source, model.backbone.probe_rows)
+    if key == renames.KEY:
+        return renames.prepare(source)
+    kind, name = key.split("/", 1)
+    if kind == "imputer":
+        return IMPUTERS[name].prepare(source)
+    calibrate(model, source)
+    method = METHODS[name]
+    return None if method.obstacle(model) else method.prepare(model, source, seed)

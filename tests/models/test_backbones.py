@@ -22,7 +22,8 @@ NETWORKS = {
     "ensemble": QUICK | {"width": 16, "rounds": 30},
     "ft_transformer": QUICK | {"dimension": 8, "depth": 1, "heads": 2},
     "tabm": QUICK | {"width": 16, "members": 4},
-    "tabnet": QUICK | {"width": 8, "steps": 1, "lr": 0.05},
+    # In 64 steps TabNet's sparse masks are unsettled, and the seed or rounding decides its score.
+    "tabnet": QUICK | {"width": 8, "steps": 1, "epochs": 8},
     "tabr": QUICK | {"width": 16, "neighbours": 8},
     "switchtab": QUICK | {"dimension": 8, "depth": 1, "width": 16},
     "tangos": QUICK | {"width": 16, "neurons": 3},

@@ -72,6 +72,9 @@ FailOnAlert = Annotated[
 Coverage = Annotated[
     float | None, Option(help="Add intervals or sets that hold this share of the labels, as 0.9.")
 ]
+Device = Annotated[
+    str | None, Option(help="cpu, cuda or cuda:N.", show_default="a GPU if one works")
+]
 Absent = Annotated[list[str] | None, Option(metavar="COLUMNS", help="These columns are gone.")]
 
 
@@ -142,11 +145,11 @@ def open_estimator(path: Path | None) -> Any:
     return read_estimator(path)
 
 
-def open_model(folder: Path, estimator: Path | None = None) -> "Model":
+def open_model(folder: Path, estimator: Path | None = None, device: str | None = None) -> "Model":
     """Load a model, and refuse an adapter, whose state would go unused."""
     import tabtide
 
-    model = tabtide.load(folder, estimator=open_estimator(estimator))
+    model = tabtide.load(folder, estimator=open_estimator(estimator), device=device)
     if isinstance(model, tabtide.Adapter):
         raise TabtideError(f"{folder} holds an adapter. Name its model, and give this as --state.")
     return model

@@ -22,7 +22,7 @@ class Backbone(ABC):
     """A predictor over encoded rows. Its dataclass fields are its settings."""
 
     distributed: ClassVar[bool] = False
-    """Whether `fit` can share its work among several workers."""
+    """Whether several workers can share the work of `fit`."""
     trainable: ClassVar[bool] = True
     """Whether `fit` can train another like it. A wrapped model cannot."""
     is_network: ClassVar[bool] = False
@@ -74,7 +74,7 @@ class Backbone(ABC):
             raise TabtideError("This model was trained by tabtide, and takes no estimator=.")
 
     def to(self, device: str) -> None:  # noqa: B027  (most backbones stay on the CPU)
-        """Move to a torch device."""
+        """Move to a torch device. A backbone that defines this can use a GPU."""
 
     @abstractmethod
     def save(self, folder: Path) -> None:
