@@ -1,0 +1,149 @@
+"""The columns that are checked, and the scales on which their values are compared."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from tabtide.data.columns import Category, Number
+from tabtide.data.schema import Schema
+
+ZERO, EMPTY, FIRST_BIN = 0, 1, 2
+"""A histogram's first two bins count exact zeros and empty or unknown cells."""
+BINS = 162
+BIN_WIDTH = 0.125
+MAX_FEATURE = 3.5
+"""Warped values enter the regression clipped to this, which is about 16 times the spread."""
+MAX_LEVELS = 6
+"""The commonest levels of a category that enter the regression."""
+MAX_RELATED_FEATURES = 128
+DIGIT_TOLERANCE = 0.02
+Columns = slice | np.ndarray
+
+
+class ColumnLayout:
+    """The numbers, then the categories with two or more levels. Dates are not checked.
+
+    A number x is warped to asinh((x - centre) / spread), which is linear in the bulk of the column
+    and logarithmic beyond it, so that a value is never clipped however far out it lies.
+    """
+
+    def __init__(self, schema: Schema, summary: dict[str, np.ndarray]) -> None:
+        self.summary = summary
+        self.positions = _checked_positions(schema)
+        """For each checked column, its position in the schema."""
+        self.columns: list[Any] = [schema.columns[position] for position in self.positions]
+        self.names = [column.name for column in self.columns]
+        self.starts = schema.starts[self.positions]
+        self.number_count = count = len(summary["centre"])
+        self.numbers, self.categories = slice(0, count), slice(count, len(self.columns))
+        self.centre, self.spread = summary["centre"][:, None], summary["spread"][:, None]
+        self.step = summary["step"][:, None]
+        self.bin_offsets = BINS * np.arange(len(self.columns))[:, None]
+        self.digit_offsets = 3 * np.arange(count)[:, None]
+
+        levels = [min(len(c.levels), MAX_LEVELS) for c in self.columns[self.categories]]
+        owners = np.repeat(np.arange(count, len(self.columns)), levels)
+        codes = np.arange(len(owners)) - np.searchsorted(owners, owners)
+        self._level_owners, self._level_codes = owners, codes[:, None]
+        self.feature_owners = np.concatenate([np.arange(count), owners])
+        """For each feature of the regression, its column. A number's feature has its own index."""
+        self.related = min(len(self.feature_owners), MAX_RELATED_FEATURES)
+        """The regression relates this many features, from the first."""
+        self._first_features = np.searchsorted(self.feature_owners, np.arange(len(self.columns)))
+        related_owners = self.feature_owners[: self.related]
+        self.same_column = np.equal.outer(related_owners, related_owners)
+
+    @classmethod
+    def fit(cls, schema: Schema, cells: np.ndarray) -> Self:
+        """Choose each number's centre, spread and step from encoded source rows."""
+        positions = [p for p in _checked_positions(schema) if schema.columns[p].kind == "number"]
+        scales = np.array([_scales(cells[:, schema.starts[p]]) for p in positions]).reshape(-1, 3)
+        return cls(schema, dict(zip(("centre", "spread", "step"), scales.T.copy(), strict=True)))
+
+    def values(self, cells: np.ndarray) -> np.ndarray:
+        """The checked columns of encoded rows, as a new array of columns by rows."""
+        return cells.T.take(self.starts, axis=0)
+
+    def warp(self, values: np.ndarray, columns: Columns) -> tuple[np.ndarray, ...]:
+        """The warped values, their bins, and what turns a bin's log-probability into a density.
+
+        The density is that of log |x|, which a change of unit shifts and does not rescale.
+        """
+        spread = self.spread[columns]
+        standard = ((values - self.centre[columns]) / spread).clip(-1e15, 1e15).astype(np.float32)
+        hypotenuse = np.sqrt(1 + standard * standard)
+        warped = np.copysign(np.log(np.abs(standard) + hypotenuse), standard)
+        # fmax and fmin pass over NaN, so every cell has a bin before the special ones are set.
+        position = np.fmin(np.fmax(warped / BIN_WIDTH + BINS / 2, FIRST_BIN), BINS - 1)
+        bins = position.astype(np.intp)
+        bins[values == 0] = ZERO
+        bins[np.isnan(warped)] = EMPTY
+        magnitude = np.abs(standard + (self.centre[columns] / spread).astype(np.float32))
+        log_jacobian = np.log(np.fmax(magnitude / hypotenuse, 1e-6) / BIN_WIDTH)
+        return warped, bins, log_jacobian
+
+    def digit_classes(self, values: np.ndarray, columns: Columns) -> np.ndarray:
+        """2 for a multiple of ten steps, 1 for another multiple of the column's step, else 0."""
+        steps = values / self.step[columns]
+        whole = np.rint(steps)
+        on_grid = (np.abs(steps - whole) < DIGIT_TOLERANCE) & (whole != 0)
+        round_number = on_grid & (np.rint(whole / 10) * 10 == whole)
+        return on_grid.view(np.int8) + round_number.view(np.int8)
+
+    @staticmethod
+    def category_bins(codes: np.ndarray) -> np.ndarray:
+        """The bins of category codes. The rarest levels of a large category share the last."""
+        return np.fmax(np.minimum(codes + FIRST_BIN, BINS - 1), EMPTY).astype(np.intp)
+
+    def level_counts(self, bins: np.ndarray) -> np.ndarray:
+        """A histogram for each line of bins."""
+        flat = (bins + self.bin_offsets[: len(bins)]).ravel()
+        return np.bincount(flat, minlength=len(bins) * BINS).reshape(len(bins), BINS)
+
+    @staticmethod
+    def clip(warped: np.ndarray) -> np.ndarray:
+        """Warped values as features of the regression."""
+        return np.minimum(np.maximum(warped, -MAX_FEATURE), MAX_FEATURE)
+
+    def features(self, warped: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Clipped numbers, then indicators of common levels. An unknown number is NaN."""
+        indicators = values[self._level_owners] == self._level_codes
+        return np.concatenate([self.clip(warped), indicators], dtype=np.float32)
+
+    def by_column(self, of_features: np.ndarray) -> np.ndarray:
+        """Sum the last axis, which runs over the features, within each column."""
+        if not self.columns:
+            return of_features
+        return np.add.reduceat(of_features, self._first_features, axis=-1)
+
+
+def _checked_positions(schema: Schema) -> np.ndarray:
+    numbers = [i for i, column in enumerate(schema.columns) if isinstance(column, Number)]
+    categories = [
+        i
+        for i, column in enumerate(schema.columns)
+        if isinstance(column, Category) and len(column.levels) > 1
+    ]
+    return np.array(numbers + categories, dtype=np.intp)
+
+
+def _scales(values: np.ndarray) -> tuple[float, float, float]:
+    """A winsorised mean and mean deviation, and the power of ten that the values are rounded to."""
+    values = values[~np.isnan(values)]
+    if not len(values):
+        return 0.0, 1.0, np.nan
+    bulk = values.clip(*np.quantile(values, [0.05, 0.95]))
+    if bulk.min() == bulk.max():
+        bulk = values
+    centre = bulk.mean()
+    spread = np.abs(bulk - centre).mean() if bulk.min() < bulk.max() else abs(centre) or 1.0
+    nonzero = values[values != 0]
+    nonzero = nonzero[:: len(nonzero) // 256 + 1]
+    if not len(nonzero):
+        return centre, spread, np.nan
+    # Beyond six significant digits, single precision would take values off the grid.
+    steps = 10.0 ** (np.floor(np.log10(np.median(np.abs(nonzero)))) - np.arange(6))
+    multiples = nonzero / steps[:, None]
+    on_grid = (np.abs(multiples - np.rint(multiples)) < DIGIT_TOLERANCE) & (np.rint(multiples) != 0)
+    fitting = steps[on_grid.mean(axis=1) >= 0.7]
+    return centre, spread, fitting[0] if len(fitting) else np.nan

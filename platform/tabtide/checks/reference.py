@@ -1,0 +1,252 @@
+"""The model of healthy rows against which a batch is checked.
+
+A cell's log-likelihood has three terms: the column's marginal density, a smoothed histogram; the
+probability of its last digit; and its relation to the other columns, a linear regression with
+Student-t errors. Each is estimated from the source and from the recent healthy stream, with about
+equal weight. Arrays are columns by rows throughout, with the numbers before the categories.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tabtide.checks.column_layout import BINS, EMPTY, FIRST_BIN, ZERO, ColumnLayout
+from tabtide.checks.relations import Relations
+from tabtide.data.schema import Schema
+from tabtide.data.source import Source
+
+KEY = "checks/reference"
+MAX_SOURCE_ROWS = 8192
+MAX_SOURCE_CELLS = 2**20
+BLOCK_ROWS = 256
+"""The rows over which a column's spread, mix of levels and relations are measured."""
+MEMORY_ROWS = 1024
+"""The weight of a healthy row falls by a factor of e over this many later rows."""
+MIN_BIN_ROWS = 5
+"""A bin with fewer source rows is stored as empty, so that it points to no one."""
+MIN_PROBABILITY = 1e-3
+"""The least probability of a zero, an empty cell, or a category's level."""
+MIN_DIGIT_PROBABILITY = 0.02
+USUAL_ATOM_SCORE = -1.5
+"""A zero or an empty cell surprises by as much as its log-probability falls below this."""
+
+
+def _smoothing_kernel() -> np.ndarray:
+    """Spreads each bin's count over the others, with tails that fall as the cube of distance."""
+    distance = np.subtract.outer(np.arange(FIRST_BIN, BINS), np.arange(FIRST_BIN, BINS))
+    kernel = (1.0 + distance**2) ** -1.5
+    return (kernel / kernel.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+_KERNEL = _smoothing_kernel()
+
+
+class Scores(NamedTuple):
+    """A sample of rows under the reference."""
+
+    values: np.ndarray
+    bins: np.ndarray
+    digits: np.ndarray
+    """For numbers, the class of the last digit, as `ColumnLayout.digit_classes` gives it."""
+    features: np.ndarray
+    """The inputs of the regression, with unknown ones filled by their prediction."""
+    predicted: np.ndarray
+    """Each feature, as the features of the other columns predict it."""
+    log_likelihood: np.ndarray
+    surprise: np.ndarray
+    """How far each cell's log-likelihood falls below the usual one of its column, in nats."""
+
+
+class Reference:
+    """The distribution of healthy rows. `update` moves it towards the stream."""
+
+    def __init__(self, schema: Schema, summary: dict[str, Any]) -> None:
+        self.summary = summary
+        self.layout = ColumnLayout(schema, summary["layout"])
+        self.source = summary["statistics"]
+        self.recent = {name: np.zeros_like(mean) for name, mean in self.source.items()}
+        self.rows_seen = 0
+        self._estimate()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The decayed sums over the healthy stream."""
+        return {"recent": dict(self.recent), "rows_seen": self.rows_seen}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Continue from `state_dict`."""
+        self.recent, self.rows_seen = dict(state["recent"]), state["rows_seen"]
+        self._estimate()
+
+    def score(self, values: np.ndarray, absent: np.ndarray | None = None) -> Scores:
+        """Score a sample. Absent cells hold NaN, and have no surprise."""
+        layout, numbers = self.layout, self.layout.numbers
+        warped, bins, log_jacobian = layout.warp(values[numbers], numbers)
+        digits = layout.digit_classes(values[numbers], numbers)
+        features, predicted = self.relations.predict(layout.features(warped, values))
+        bins = np.concatenate([bins, layout.category_bins(values[layout.categories])])
+        log_likelihood = self.log_probabilities.take(bins + layout.bin_offsets)
+        continuous = bins >= FIRST_BIN
+        terms = log_jacobian + self.log_digits.take(digits + layout.digit_offsets)
+        terms += self.relations.log_ratio(features[numbers], predicted[numbers], numbers)
+        log_likelihood[numbers] += terms * continuous[numbers]
+        surprise = np.where(continuous, self.usual[:, None], USUAL_ATOM_SCORE) - log_likelihood
+        if absent is not None:
+            surprise[absent] = 0
+        return Scores(values, bins, digits, features, predicted, log_likelihood, surprise)
+
+    def score_as(
+        self, values: np.ndarray, columns: np.ndarray, predicted: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Score each line of `values` as if it stood in the numeric column that `columns` gives.
+
+        Returns the log-likelihood without the term for digits, that term, and the usual score.
+        """
+        warped, bins, log_jacobian = self.layout.warp(values, columns)
+        continuous = bins >= FIRST_BIN
+        relation = self.relations.log_ratio(self.layout.clip(warped), predicted, columns)
+        density = self.log_probabilities[columns[:, None], bins]
+        density += np.where(continuous, log_jacobian + relation, 0)
+        digits = self.log_digits[columns[:, None], self.layout.digit_classes(values, columns)]
+        usual = np.where(continuous, self.usual[columns, None], USUAL_ATOM_SCORE)
+        return density, digits * continuous, usual
+
+    def update(self, scores: Scores, healthy: np.ndarray, rows: int) -> None:
+        """Learn from the columns marked `healthy`, in a sample that stands for `rows` rows."""
+        decay = np.exp(-rows / MEMORY_ROWS)
+        weight = (1 - decay) / scores.values.shape[1]
+        sums = _statistics(self.layout, scores, healthy)
+        self.recent = {
+            name: (decay * self.recent[name] + weight * sums[name]).astype(mean.dtype)
+            for name, mean in self.source.items()
+        }
+        self.rows_seen += rows
+        self._estimate()
+
+    def _estimate(self) -> None:
+        """Derive the tables that `score` reads from the source's and the stream's statistics."""
+        weight = self.summary["weight"]
+        pooled = {name: weight * mean + self.recent[name] for name, mean in self.source.items()}
+        numbers = self.layout.numbers
+        self.shares = pooled["bins"] / pooled["bins"].sum(axis=1, keepdims=True)
+        probabilities = self.shares + np.float32(MIN_PROBABILITY)
+        probabilities[numbers, FIRST_BIN:] = self.shares[numbers, FIRST_BIN:] @ _KERNEL + 1e-7
+        self.log_probabilities = np.log(probabilities)
+        digits = pooled["digits"] + 1e-6
+        self.log_digits = np.log(digits / digits.sum(axis=1, keepdims=True) + MIN_DIGIT_PROBABILITY)
+        self.usual = pooled["score"][0] / (pooled["score"][1] + 1e-6)
+        self.relations = Relations(self.layout, pooled["moments"])
+
+
+def _statistics(layout: ColumnLayout, scores: Scores, healthy: np.ndarray) -> dict[str, np.ndarray]:
+    """Sums over the rows, from which a reference is estimated."""
+    columns, numbers = len(healthy), layout.number_count
+    bins = np.bincount((scores.bins + layout.bin_offsets).ravel(), minlength=columns * BINS)
+    counted = (scores.bins >= FIRST_BIN) & healthy[:, None]
+    digits = (scores.digits + layout.digit_offsets)[counted[:numbers]]
+    features = scores.features
+    if not healthy.all():
+        features = np.where(healthy[layout.feature_owners, None], features, scores.predicted)
+    return {
+        "bins": bins.reshape(columns, BINS) * healthy[:, None],
+        "digits": np.bincount(digits, minlength=3 * numbers).reshape(numbers, 3),
+        "score": np.array([(scores.log_likelihood * counted).sum(axis=1), counted.sum(axis=1)]),
+        "moments": Relations.moments(layout, features),
+    }
+
+
+def prepare(source: Source) -> dict[str, Any]:
+    """Summarise the training rows, whose order shows which columns change slowly."""
+    cells = source.train.rows.cells
+    most = max(min(MAX_SOURCE_ROWS, MAX_SOURCE_CELLS // cells.shape[1]), BLOCK_ROWS)
+    if len(cells) > most:
+        starts = np.linspace(0, len(cells) - BLOCK_ROWS, most // BLOCK_ROWS).astype(int)
+        cells = cells[np.add.outer(starts, np.arange(BLOCK_ROWS)).ravel()]
+    return _summarise(source.schema, cells)
+
+
+def from_schema(schema: Schema) -> dict[str, Any]:
+    """A vague summary, for a model that has none, which the stream soon outweighs.
+
+    Numbers are drawn from the beta distribution with the schema's range, mean and deviation, and
+    categories from Zipf's law, since the schema lists levels from the commonest down.
+    """
+    rng = np.random.default_rng(0)
+    count = 2 * BLOCK_ROWS
+    cells = np.full((count, len(schema.features)), np.nan)
+    for column, start in zip(schema.columns, schema.starts, strict=True):
+        if column.kind == "category":
+            shares = 1 / np.arange(1, len(column.levels) + 1)
+            cells[:, start] = rng.choice(len(shares), count, p=shares / shares.sum())
+        elif column.kind == "number":
+            span = (column.high - column.low) or 1.0
+            mean = np.clip((column.mean - column.low) / span, 0.01, 0.99)
+            concentration = max(mean * (1 - mean) / (column.scale / span) ** 2 - 1, 0.1)
+            draws = rng.beta(mean * concentration, (1 - mean) * concentration, count)
+            cells[:, start] = column.low + span * draws.round(3)
+            if column.has_empties:
+                cells[::4, start] = np.nan
+    summary = _summarise(schema, cells)
+    summary["layout"]["step"][:] = np.nan
+    summary["statistics"]["digits"][:] = [1, 0, 0]
+    return summary | {"weight": 0.3, "from_rows": False}
+
+
+def _summarise(schema: Schema, cells: np.ndarray) -> dict[str, Any]:
+    layout = ColumnLayout.fit(schema, cells)
+    values = layout.values(cells)
+    count, healthy = values.shape[1], np.ones(len(values), dtype=bool)
+    summary: dict[str, Any] = {"layout": layout.summary, "weight": 1.0, "from_rows": True}
+
+    # The usual score is the rows' own under the other statistics, so it takes a second pass.
+    warped, bins, _ = layout.warp(values[layout.numbers], layout.numbers)
+    bins = np.concatenate([bins, layout.category_bins(values[layout.categories])])
+    digits = layout.digit_classes(values[layout.numbers], layout.numbers)
+    features = layout.features(warped, values)
+    known = np.isfinite(features)
+    means = np.nansum(features, axis=1) / known.sum(axis=1).clip(1)
+    features = np.where(known, features, means[:, None]).astype(np.float32)
+    unscored = np.zeros(values.shape)
+    scores = Scores(values, bins, digits, features, features, unscored, unscored)
+    sums = _statistics(layout, scores, healthy)
+    sums["bins"] = _without_rare_bins(sums["bins"])
+    summary["statistics"] = {name: (s / count).astype(np.float32) for name, s in sums.items()}
+    scores = Reference(schema, summary).score(values)
+    usual = _statistics(layout, scores, healthy)["score"]
+    summary["statistics"]["score"] = (usual / count).astype(np.float32)
+    return summary | {"order": _order_statistics(layout, scores)}
+
+
+def _without_rare_bins(counts: np.ndarray) -> np.ndarray:
+    """Empty the rare bins, and spread their rows evenly between the first and last common one."""
+    common = counts >= MIN_BIN_ROWS
+    common[:, [ZERO, EMPTY]] = False
+    between = np.maximum.accumulate(common, axis=1)
+    between &= np.maximum.accumulate(common[:, ::-1], axis=1)[:, ::-1]
+    between[~between.any(axis=1), BINS // 2 - 8 : BINS // 2 + 8] = True
+    kept = np.where(counts >= MIN_BIN_ROWS, counts, 0)
+    removed = (counts - kept).sum(axis=1, keepdims=True)
+    return kept + between * removed / between.sum(axis=1, keepdims=True)
+
+
+def _order_statistics(layout: ColumnLayout, scores: Scores) -> dict[str, np.ndarray]:
+    """What consecutive source rows have in common: runs, autocorrelation, and levels in blocks."""
+    longest, ties = [], []
+    for values in np.nan_to_num(scores.values):
+        starts = np.flatnonzero(np.diff(values, prepend=np.inf))
+        lengths = np.diff(starts, append=len(values))
+        at_zero = values[starts] == 0
+        longest.append([lengths[at_zero].max(initial=0), lengths[~at_zero].max(initial=0)])
+        counts = np.unique(values[values != 0], return_counts=True)[1]
+        ties.append((counts * (counts - 1.0)).sum() / max(counts.sum() ** 2, 1))
+    features = scores.features - scores.features.mean(axis=1, keepdims=True)
+    lagged = layout.by_column((features[:, 1:] * features[:, :-1]).sum(axis=1))
+    variance = layout.by_column((features**2).sum(axis=1))
+    category_bins = scores.bins[layout.categories]
+    blocks = np.array_split(category_bins, max(category_bins.shape[1] // BLOCK_ROWS, 1), axis=1)
+    always_present = np.all([layout.level_counts(block) > 0 for block in blocks], axis=0)
+    return {
+        "longest_runs": np.array(longest, dtype=np.int64).reshape(-1, 2),
+        "tie_probability": np.array(ties),
+        "autocorrelation": lagged / (variance + 1e-9),
+        "always_present": always_present,
+    }
