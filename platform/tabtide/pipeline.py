@@ -56,7 +56,7 @@ class Pipeline:
         known, encoded, new_classes = encode_labels(self.model.target, self.new_classes, labels)
         if not len(known):
             return
-        self._set_new_classes(new_classes)
+        self.set_new_classes(new_classes)
         if not self.method.uses_labels:
             return
         rows = rows[known]
@@ -84,7 +84,8 @@ class Pipeline:
         output.check_finite(self.method_name)
         return output._replace(scores=widen(output.scores, self.target.outputs))
 
-    def _set_new_classes(self, new_classes: list[Scalar]) -> None:
+    def set_new_classes(self, new_classes: list[Scalar]) -> None:
+        """Name the classes that labels have added, in the order of their columns."""
         if new_classes != self.new_classes:
             self.new_classes = new_classes
             self.target = with_classes(self.model.target, new_classes)
@@ -100,7 +101,7 @@ class Pipeline:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from a `state_dict`. One from an older format may lack a stage."""
         self.rows_seen = state["rows_seen"]
-        self._set_new_classes(state["new_classes"])
+        self.set_new_classes(state["new_classes"])
         for name, stage in self._stages().items():
             if name in state["stages"]:
                 stage.load_state_dict(state["stages"][name])
