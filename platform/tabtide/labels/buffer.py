@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from tabtide.models.output import widen
+
 
 class RowBuffer:
     """Named arrays with one entry for each row. Appending takes amortised constant time.
@@ -52,7 +54,7 @@ class RowBuffer:
             if name not in self._arrays:
                 self._arrays[name] = _blank(self._capacity, values)
             elif values.ndim > 1:
-                self._arrays[name] = widened(self._arrays[name], values.shape[-1])
+                self._arrays[name] = widen(self._arrays[name], values.shape[-1])
             self._arrays[name][rows] = values
 
     def keep(self, rows: np.ndarray) -> None:
@@ -63,14 +65,6 @@ class RowBuffer:
     def to_dict(self) -> dict[str, np.ndarray]:
         """Copies of the arrays, from which the constructor makes an equal buffer."""
         return {name: self[name].copy() for name in self._arrays}
-
-
-def widened(values: np.ndarray, width: int) -> np.ndarray:
-    """Pad the last axis with zeros up to `width`, for the classes that labels have added."""
-    if values.shape[-1] >= width:
-        return values
-    padding = np.zeros((*values.shape[:-1], width - values.shape[-1]), dtype=values.dtype)
-    return np.concatenate([values, padding], axis=-1)
 
 
 def _blank(length: int, like: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from tabtide.data.columns import Codes, Scalar, scalar
-from tabtide.data.source import _unlabelled as unlabelled
+from tabtide.data.source import unlabelled
 from tabtide.data.target import Target
 from tabtide.errors import TabtideError, listing
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from tabtide.data.rows import Rows
-from tabtide.labels.buffer import RowBuffer, widened
+from tabtide.labels.buffer import RowBuffer
 from tabtide.labels.feedback import Feedback
 from tabtide.labels.keys import cell_keys, combined_keys, last_positions, occurrence_numbers
-from tabtide.models.output import Output
+from tabtide.models.output import Output, widen
 
-MAX_ROWS = 100_000
+MAX_ROWS = 50_000
 MAX_BYTES = 8 * 2**20
 
 
@@ -58,7 +58,7 @@ class PredictionLog:
         for name, values in served.items():
             stored = self._entries[name][places]
             if values.ndim > 1:
-                stored = widened(stored, values.shape[-1])
+                stored = widen(stored, values.shape[-1])
             served[name] = np.where(np.isnan(stored), values, stored)
         positions = self._entries["positions"][places]
         self._labelled_until = max(self._labelled_until, int(positions.max()) + 1)

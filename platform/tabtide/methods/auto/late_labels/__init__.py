@@ -1,0 +1,1 @@
+"""The part of `auto` that learns from late labels. `ensemble.LateLabels` is its entry point."""
