@@ -106,7 +106,7 @@ class Adapter:
         frame = self.model.schema.table(labelled)
         if not len(frame):
             return
-        header = self._label_header(frame)
+        header = self.label_header(frame)
         with self._lock:
             rows, _ = self.encode(frame.drop(columns=header))
             self.learn_rows(rows, frame[header])
@@ -140,7 +140,7 @@ class Adapter:
             outputs = [respond(part) for part in rows.batches(batch_size or len(rows))]
             return self.table(Output.join(outputs), frame.index, attrs)
 
-    def _label_header(self, frame: pd.DataFrame) -> Any:
+    def label_header(self, frame: pd.DataFrame) -> Any:
         """The target's header. A model that was wrapped with unnamed labels has no name for it."""
         if not self.model.backbone.trainable and self.target.name == "target":
             features = {*self.model.schema.names, *self.model.schema.left_out}
