@@ -38,6 +38,11 @@ class ColumnLayout:
         self.numbers, self.categories = slice(0, count), slice(count, len(self.columns))
         self.centre, self.spread = summary["centre"][:, None], summary["spread"][:, None]
         self.step = summary["step"][:, None]
+        low, high = np.reshape([(c.low, c.high) for c in self.columns[:count]], (-1, 2)).T
+        below = low - summary["spread"]
+        floor = np.where(low >= 0, np.maximum(below, 0), below)
+        self.code_bounds = np.array([floor, high + summary["spread"]])
+        """For each number, the range within which no value is taken for a code."""
         self.bin_offsets = BINS * np.arange(len(self.columns))[:, None]
         self.digit_offsets = 3 * np.arange(count)[:, None]
 
@@ -109,6 +114,17 @@ class ColumnLayout:
         """Clipped numbers, then indicators of common levels. An unknown number is NaN."""
         indicators = values[self._level_owners] == self._level_codes
         return np.concatenate([self.clip(warped), indicators], dtype=np.float32)
+
+    def features_of(self, column: int) -> np.ndarray:
+        """The features of a column that the regression relates to others."""
+        return np.flatnonzero(self.feature_owners[: self.related] == column)
+
+    def feature_of(self, column: int, value: float) -> int | None:
+        """The feature that stands for a number, or for this code of a category, if one does."""
+        if column < self.number_count:
+            return column
+        features = self.features_of(column)
+        return int(features[int(value)]) if value < len(features) else None
 
     def by_column(self, of_features: np.ndarray) -> np.ndarray:
         """Sum the last axis, which runs over the features, within each column."""

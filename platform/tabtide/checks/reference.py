@@ -6,11 +6,20 @@ Student-t errors. Each is estimated from the source and from the recent healthy 
 equal weight. Arrays are columns by rows throughout, with the numbers before the categories.
 """
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tabtide.checks.column_layout import BINS, EMPTY, FIRST_BIN, ZERO, ColumnLayout
+from tabtide.checks.column_layout import (
+    BIN_WIDTH,
+    BINS,
+    EMPTY,
+    FIRST_BIN,
+    ZERO,
+    ColumnLayout,
+    Columns,
+)
 from tabtide.checks.relations import Relations
 from tabtide.data.schema import Schema
 from tabtide.data.source import Source
@@ -64,9 +73,15 @@ class Reference:
         self.summary = summary
         self.layout = ColumnLayout(schema, summary["layout"])
         self.source = summary["statistics"]
+        self.order = summary.get("order", {})
         self.recent = {name: np.zeros_like(mean) for name, mean in self.source.items()}
         self.rows_seen = 0
         self._estimate()
+
+    @property
+    def informed(self) -> bool:
+        """Whether it rests on real rows, and not only on the schema."""
+        return bool(self.summary["from_rows"] or self.rows_seen >= MEMORY_ROWS)
 
     def state_dict(self) -> dict[str, Any]:
         """The decayed sums over the healthy stream."""
@@ -89,17 +104,45 @@ class Reference:
         terms = log_jacobian + self.log_digits.take(digits + layout.digit_offsets)
         terms += self.relations.log_ratio(features[numbers], predicted[numbers], numbers)
         log_likelihood[numbers] += terms * continuous[numbers]
-        surprise = np.where(continuous, self.usual[:, None], USUAL_ATOM_SCORE) - log_likelihood
+        surprise = self.surprise(log_likelihood, continuous, slice(None))
         if absent is not None:
             surprise[absent] = 0
         return Scores(values, bins, digits, features, predicted, log_likelihood, surprise)
+
+    def surprise(
+        self, log_likelihood: np.ndarray, continuous: np.ndarray, columns: Columns
+    ) -> np.ndarray:
+        """How far log-likelihoods fall below the usual one. A common zero has no surprise."""
+        of_atoms = np.maximum(USUAL_ATOM_SCORE - log_likelihood, 0)
+        return np.where(continuous, self.usual[columns, None] - log_likelihood, of_atoms)
+
+    def marginal_surprise(self, scores: Scores) -> np.ndarray:
+        """For each column, the sample's cross-entropy under its histogram, less the entropy."""
+        observed = self.log_probabilities.take(scores.bins + self.layout.bin_offsets)
+        expected = (self.shares * self.log_probabilities).sum(axis=1)
+        return expected - observed.mean(axis=1)
+
+    def mean_log_magnitude(self, column: int) -> float:
+        """The mean of log |x| over a number's healthy values other than zero."""
+        middles = np.sinh((np.arange(FIRST_BIN, BINS) + 0.5 - BINS / 2) * BIN_WIDTH)
+        magnitudes = np.abs(self.layout.centre[column] + self.layout.spread[column] * middles)
+        shares = self.shares[column, FIRST_BIN:] + 1e-12
+        return float(np.average(np.log(magnitudes + 1e-30), weights=shares))
+
+    def share_near(self, column: int, value: float) -> float:
+        """The share of a column's healthy cells that lie in the same bin as this value."""
+        cell = np.array([[value]])
+        if column < self.layout.number_count:
+            return float(self.shares[column, self.layout.warp(cell, np.array([column]))[1].item()])
+        return float(self.shares[column, self.layout.category_bins(cell).item()])
 
     def score_as(
         self, values: np.ndarray, columns: np.ndarray, predicted: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Score each line of `values` as if it stood in the numeric column that `columns` gives.
 
-        Returns the log-likelihood without the term for digits, that term, and the usual score.
+        Returns the log-likelihood without the term for digits, that term, and a mask of the
+        cells that are neither zero nor empty.
         """
         warped, bins, log_jacobian = self.layout.warp(values, columns)
         continuous = bins >= FIRST_BIN
@@ -107,8 +150,7 @@ class Reference:
         density = self.log_probabilities[columns[:, None], bins]
         density += np.where(continuous, log_jacobian + relation, 0)
         digits = self.log_digits[columns[:, None], self.layout.digit_classes(values, columns)]
-        usual = np.where(continuous, self.usual[columns, None], USUAL_ATOM_SCORE)
-        return density, digits * continuous, usual
+        return density, digits * continuous, continuous
 
     def update(self, scores: Scores, healthy: np.ndarray, rows: int) -> None:
         """Learn from the columns marked `healthy`, in a sample that stands for `rows` rows."""
@@ -164,6 +206,11 @@ def prepare(source: Source) -> dict[str, Any]:
     return _summarise(source.schema, cells)
 
 
+def summary_of(schema: Schema, summaries: Mapping[str, Any]) -> dict[str, Any]:
+    """A model's summary for the checks, or one made from its schema if it has none."""
+    return summaries.get(KEY) or from_schema(schema)
+
+
 def from_schema(schema: Schema) -> dict[str, Any]:
     """A vague summary, for a model that has none, which the stream soon outweighs.
 
@@ -188,6 +235,8 @@ def from_schema(schema: Schema) -> dict[str, Any]:
     summary = _summarise(schema, cells)
     summary["layout"]["step"][:] = np.nan
     summary["statistics"]["digits"][:] = [1, 0, 0]
+    summary["order"]["tie_probability"][:] = 1
+    summary["order"]["always_present"][:] = False
     return summary | {"weight": 0.3, "from_rows": False}
 
 
@@ -230,13 +279,14 @@ def _without_rare_bins(counts: np.ndarray) -> np.ndarray:
 
 def _order_statistics(layout: ColumnLayout, scores: Scores) -> dict[str, np.ndarray]:
     """What consecutive source rows have in common: runs, autocorrelation, and levels in blocks."""
-    longest, ties = [], []
+    longest, ties, levels = [], [], []
     for values in np.nan_to_num(scores.values):
         starts = np.flatnonzero(np.diff(values, prepend=np.inf))
         lengths = np.diff(starts, append=len(values))
         at_zero = values[starts] == 0
         longest.append([lengths[at_zero].max(initial=0), lengths[~at_zero].max(initial=0)])
         counts = np.unique(values[values != 0], return_counts=True)[1]
+        levels.append(min(len(counts) + at_zero.any(), BINS))
         ties.append((counts * (counts - 1.0)).sum() / max(counts.sum() ** 2, 1))
     features = scores.features - scores.features.mean(axis=1, keepdims=True)
     lagged = layout.by_column((features[:, 1:] * features[:, :-1]).sum(axis=1))
@@ -247,6 +297,7 @@ def _order_statistics(layout: ColumnLayout, scores: Scores) -> dict[str, np.ndar
     return {
         "longest_runs": np.array(longest, dtype=np.int64).reshape(-1, 2),
         "tie_probability": np.array(ties),
+        "levels": np.array(levels),
         "autocorrelation": lagged / (variance + 1e-9),
         "always_present": always_present,
     }

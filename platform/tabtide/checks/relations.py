@@ -54,6 +54,12 @@ class Relations:
             features = centred + self.mean
         return features, self._centred_predictions(centred) + self.mean
 
+    def coefficients(self, predicted: np.ndarray, predictors: np.ndarray) -> np.ndarray:
+        """For pairs of features, the coefficient of the second in the first one's prediction."""
+        last = self._related - 1
+        related = np.maximum(predicted, predictors) <= last
+        return self.weights[predicted.clip(max=last), predictors.clip(max=last)] * related
+
     def log_ratio(
         self, features: np.ndarray, predicted: np.ndarray, columns: Columns
     ) -> np.ndarray:

@@ -14,10 +14,10 @@ class Unit(NamedTuple):
     """The further gain in log-likelihood, for each row, that so unlikely a change must bring."""
     name: str = ""
 
-    @property
-    def decimal(self) -> bool:
-        """Whether it leaves a value's digits as they are."""
-        return not self.offset and np.log10(abs(self.factor)).round(9).is_integer()
+
+def is_decimal(factors: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Whether each change of unit leaves a value's digits as they are."""
+    return (offsets == 0) & (np.log10(np.abs(factors)).round(9) % 1 == 0)
 
 
 def _both_ways(factor: float, offset: float, margin: float, usual: str, other: str) -> list[Unit]:

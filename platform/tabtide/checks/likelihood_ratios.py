@@ -1,0 +1,100 @@
+"""How much likelier a row is after a conversion or a swap of numbers than as it was given."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tabtide.checks.finding import Finding
+from tabtide.checks.reference import Reference, Scores
+from tabtide.checks.units import is_decimal
+
+MAX_GAIN = 8.0
+"""No single row counts for more nats than this, either way."""
+ROUNDING_COST = 0.7
+"""The most that converted values lose by lying off the grid, since they may have been rounded."""
+
+
+class Gains(NamedTuple):
+    """Arrays of candidate repairs by rows, in nats."""
+
+    total: np.ndarray
+    """The log-likelihood ratio of the repaired row to the row as given."""
+    density: np.ndarray
+    """The same, without the evidence of the last digit."""
+    surprise: np.ndarray
+    """The surprise that the repair leaves, in the worse of its columns."""
+    changed: np.ndarray
+    """Whether the repair changes the row at all."""
+
+
+def of_finding(reference: Reference, scores: Scores, finding: Finding) -> Gains:
+    """The gains of one repair, as arrays over the rows."""
+    column, every_row = finding.columns[0], np.arange(scores.values.shape[1])
+    if finding.kind == "swap":
+        gains = of_swaps(reference, scores, column, np.array(finding.columns[1:]), every_row)
+    else:
+        factor, offset = (np.array([finding.details[key]]) for key in ("factor", "offset"))
+        gains = of_units(reference, scores, column, factor, offset, every_row)
+    return Gains(*(array[0] for array in gains))
+
+
+def of_units(
+    reference: Reference,
+    scores: Scores,
+    column: int,
+    factors: np.ndarray,
+    offsets: np.ndarray,
+    rows: np.ndarray,
+) -> Gains:
+    """The gains of converting a column back from each unit, in the given rows of a sample."""
+    given = scores.values[column, rows]
+    values = np.vstack([given, (given - offsets[:, None]) / factors[:, None]])
+    columns = np.full(len(values), column)
+    density, digits, continuous = reference.score_as(
+        values, columns, scores.predicted[column, rows]
+    )
+    rounded = np.maximum(digits[1:], digits[0] - ROUNDING_COST)
+    digits[1:] = np.where(is_decimal(factors, offsets)[:, None], digits[1:], rounded)
+    surprise = reference.surprise(density + digits, continuous, columns)[1:]
+    # Densities are those of log |x|, on which only an offset has a Jacobian.
+    both = continuous[0] & continuous[1:]
+    stretch = np.divide(given, given - offsets[:, None], out=np.ones(both.shape), where=both)
+    density_gain = density[1:] - density[0] + np.log(np.abs(stretch))
+    changed = continuous[0] | continuous[1:]
+    return _bounded(density_gain, digits[1:] - digits[0], surprise, changed)
+
+
+def of_swaps(
+    reference: Reference, scores: Scores, column: int, others: np.ndarray, rows: np.ndarray
+) -> Gains:
+    """The gains of exchanging a column with each of the others, in the given rows of a sample."""
+    layout, count = reference.layout, len(others)
+    own = np.full(count, column)
+    columns, partners = np.concatenate([own, others]), np.concatenate([others, own])
+    given, exchanged = scores.values[columns][:, rows], scores.values[partners][:, rows]
+    predicted = scores.predicted[columns][:, rows]
+
+    # Each of the two columns is among the other's predictors.
+    features = layout.clip(layout.warp(exchanged, columns)[0])
+    change = np.nan_to_num(features - scores.features[columns][:, rows])
+    weights = reference.relations.coefficients(columns, partners)
+    predicted_after = predicted + weights[:, None] * np.roll(change, count, axis=0)
+
+    density, digits, continuous = reference.score_as(exchanged, columns, predicted_after)
+    surprise = reference.surprise(density + digits, continuous, columns)
+    given_density, given_digits, _ = reference.score_as(given, columns, predicted)
+    shape = (2, count, len(rows))
+    same = (given == exchanged) | (np.isnan(given) & np.isnan(exchanged))
+    return _bounded(
+        (density - given_density).reshape(shape).sum(axis=0),
+        (digits - given_digits).reshape(shape).sum(axis=0),
+        surprise.reshape(shape).max(axis=0),
+        ~same[:count],
+    )
+
+
+def _bounded(
+    density: np.ndarray, digits: np.ndarray, surprise: np.ndarray, changed: np.ndarray
+) -> Gains:
+    total = (density + digits).clip(-MAX_GAIN, MAX_GAIN) * changed
+    return Gains(total, density * changed, np.minimum(surprise, MAX_GAIN), changed)

@@ -1,0 +1,175 @@
+"""Finds a column that is stuck at one value.
+
+A long run of one value has three healthy explanations: the column has such runs, as a month or a
+light at night does; all the rows are alike; or the rows were selected by that value, as in a sorted
+file or one branch's file. A column is stuck only if none of them holds.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tabtide.checks.batch import CheckedBatch
+from tabtide.checks.finding import Finding
+from tabtide.checks.reference import BLOCK_ROWS, MEMORY_ROWS
+
+MIN_RUN = 12
+MIN_SELECTED_RUN = 96
+"""The run that is needed at a value that many healthy rows hold."""
+RUN_FACTOR = 3
+"""A run must be this many times as long as the longest healthy one."""
+RARE_SHARE = 0.005
+MAX_TIE_PROBABILITY = 0.01
+"""A number whose values tie more rarely than this is continuous, and selects no group of rows."""
+MIN_STANDARD_ERRORS = 4.0
+_FINGERPRINT_MODULUS = 65521
+
+
+class StuckColumns:
+    """Follows each column's current run of equal values, from batch to batch."""
+
+    def __init__(self, longest_runs: np.ndarray) -> None:
+        self.longest = longest_runs
+        """Columns by 2: the longest healthy run of zeros or empty cells, and of another value."""
+        self.length = np.zeros(len(longest_runs), dtype=np.int64)
+        self.fingerprint = np.full(len(longest_runs), -1)
+        """A hash of the value of each run, from which the value cannot be read."""
+        self.stuck = np.zeros(len(longest_runs), dtype=bool)
+        self.stuck_at = np.full(len(longest_runs), -1)
+        """The hash of the value at which each column was last stuck, or -1."""
+        self.prediction_sum = np.zeros(len(longest_runs))
+        """Over each run's rows, the sum of what the other columns predict for its value."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """The current runs, and the longest healthy ones."""
+        return {
+            "longest": self.longest,
+            "length": self.length,
+            "fingerprint": self.fingerprint,
+            "stuck": self.stuck,
+            "stuck_at": self.stuck_at,
+            "prediction_sum": self.prediction_sum,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Continue from `state_dict`."""
+        self.longest, self.length = state["longest"], state["length"]
+        self.fingerprint, self.stuck = state["fingerprint"], state["stuck"]
+        self.stuck_at, self.prediction_sum = state["stuck_at"], state["prediction_sum"]
+
+    def check(self, batch: CheckedBatch) -> None:
+        """Make stuck columns absent."""
+        count, every_column = len(batch), np.arange(len(batch.given))
+        bits = batch.given.view(np.uint64)
+        changes = np.ones((len(bits), count), dtype=bool)
+        np.not_equal(bits[:, 1:], bits[:, :-1], out=changes[:, 1:])
+        trailing = changes[:, ::-1].argmax(axis=1) + 1
+        first, last = (bits[:, [0, -1]] % _FINGERPRINT_MODULUS).astype(np.int64).T
+        continued = first == self.fingerprint
+        unbroken = continued & (trailing == count)
+
+        # A run that ends in this batch is stuck to its end, or else it was a healthy one.
+        for column in np.flatnonzero(self.stuck & continued & ~unbroken & batch.open).tolist():
+            stop = int(changes[column, 1:].argmax()) + 1
+            self._remove(batch, column, batch.rows_between(0, stop), batch.given[column, 0])
+        at_default = np.nan_to_num(batch.given[:, -1]) == 0
+        kind = np.where(at_default, 0, 1)
+        self.length = np.where(unbroken, self.length + count, trailing)
+        self.fingerprint, self.stuck = last, self.stuck & unbroken
+        self.prediction_sum = self.prediction_sum * unbroken
+
+        longest = self.longest[every_column, kind]
+        too_long = self.length >= np.maximum(RUN_FACTOR * longest, MIN_RUN)
+        for column in np.flatnonzero((too_long | self.stuck) & batch.open).tolist():
+            start = count - trailing[column]
+            if self.stuck[column] or self._is_stuck(batch, column, start):
+                self.stuck[column] = True
+                self._remove(batch, column, batch.rows_between(start), batch.given[column, -1])
+        self.stuck_at = np.where(self.stuck, last, self.stuck_at)
+        self._learn_runs(batch, changes, trailing)
+
+    def repair_earlier(self, batch: CheckedBatch) -> None:
+        """Make absent the cells that hold the value at which their column is or was stuck."""
+        for column in np.flatnonzero((self.stuck_at >= 0) & batch.open).tolist():
+            values = batch.given[column]
+            rows = values.view(np.uint64) % _FINGERPRINT_MODULUS == self.stuck_at[column]
+            if not rows.any():
+                continue
+            share = batch.reference.share_near(column, values[rows][0])
+            if rows.mean() > (1 + share) / 2 or rows.mean() > 2 * share:
+                self._remove(batch, column, rows, values[rows][0])
+
+    def _learn_runs(self, batch: CheckedBatch, changes: np.ndarray, trailing: np.ndarray) -> None:
+        """Note the long runs that lie wholly within the batch, since those have healed alone."""
+        for column in np.flatnonzero(changes.sum(axis=1) * MIN_RUN < len(batch) - trailing):
+            starts = np.flatnonzero(changes[column])
+            if len(starts) > 2:
+                kinds = np.where(np.nan_to_num(batch.given[column, starts[1:-1]]) == 0, 0, 1)
+                self.longest = self.longest.copy()
+                np.maximum.at(self.longest[column], kinds, np.diff(starts[1:]))
+
+    def _remove(self, batch: CheckedBatch, column: int, rows: np.ndarray, code: float) -> None:
+        value = batch.layout.columns[column].decode(np.array([code])).tolist()[0]
+        value = None if value != value else value
+        batch.remove(Finding("stuck", (column,), {"value": value}), rows)
+        batch.open[column] = False
+
+    def _is_stuck(self, batch: CheckedBatch, column: int, start: int) -> bool:
+        reference, layout = batch.reference, batch.layout
+        value, length = batch.given[column, -1], self.length[column]
+        is_number = column < layout.number_count
+        others = np.delete(self.length, column)
+        if len(others) and np.median(others) >= length:
+            return False  # most columns are constant, as when one row is sent again and again
+        if not is_number and np.isnan(value):
+            return False  # unknown levels are a matter of recoding, and are not read anyway
+        share = reference.share_near(column, value)
+        is_default = is_number and (value == 0 or np.isnan(value))
+        if is_default and share < RARE_SHARE:
+            return reference.informed or not layout.columns[column].low <= value
+        if is_number and not is_default:
+            if reference.order["tie_probability"][column] < MAX_TIE_PROBABILITY:
+                return bool(length >= 2 * MIN_RUN) and not _is_sorted(batch.given[column])
+            cell, index = np.array([[value]]), np.array([column])
+            digits = layout.digit_classes(cell, index).item()
+            if reference.log_digits[column, digits] < -3.5 and digits == 0:
+                return True  # off the column's grid, as its mean is
+        if share < RARE_SHARE or not reference.informed or _is_sorted(batch.given[column]):
+            return False  # a new level of a discrete column, such as the next year
+        return self._is_not_selection(batch, column, start, share, is_default)
+
+    def _is_not_selection(
+        self, batch: CheckedBatch, column: int, start: int, share: float, is_default: bool
+    ) -> bool:
+        """Whether the other columns look like those of all rows, not of rows with this value."""
+        reference, scores = batch.reference, batch.scores
+        feature = batch.layout.feature_of(column, batch.given[column, -1])
+        in_run = batch.sample >= start
+        relations, length = reference.relations, self.length[column]
+        was_mixed = reference.rows_seen - (length - len(batch)) >= MEMORY_ROWS // 2
+        plain_default = is_default and was_mixed and reference.order["levels"][column] > 2
+        if feature is None or not in_run.any():
+            return False
+        mean, variance = relations.mean[feature, 0], relations.variance[feature, 0]
+        offset = scores.predicted[feature, in_run].mean() - mean
+        self.prediction_sum[column] += offset * (len(batch) - start)
+        if length < MIN_SELECTED_RUN or -length * np.log(min(share, 0.999)) < 30:
+            return False
+        batch.healthy[column] = False
+
+        # Among rows that are selected by the value, the prediction moves by R² times its offset.
+        explained = max(1 - relations.residual_variance[feature, 0] / variance, 1e-3)
+        expected = explained * (scores.features[feature, -1] - mean)
+        error = np.sqrt(explained * variance / min(length, BLOCK_ROWS))
+        support = self.prediction_sum[column] / length / (expected or 1e-9)
+        decisive = abs(expected) > MIN_STANDARD_ERRORS * error
+        if plain_default:
+            return not (decisive and support > 0.6)
+        calm = np.delete(reference.marginal_surprise(scores), column).max(initial=0) < 1.5
+        return bool(decisive and calm and abs(support) < 0.3)
+
+
+def _is_sorted(values: np.ndarray) -> bool:
+    """Whether a column changes, and only ever in one direction."""
+    steps = np.diff(values)
+    return bool((steps > 0).any() != (steps < 0).any())
