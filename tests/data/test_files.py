@@ -14,7 +14,7 @@ import pytest
 
 import tabtide
 from tabtide import TabtideError
-from tabtide.data.files.cells import MAX_COLUMNS
+from tabtide.data.files.limits import MAX_COLUMNS
 
 SMALL = {"backbone": "mlp", "width": 8, "epochs": 2}
 

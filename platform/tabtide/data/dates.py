@@ -1,12 +1,14 @@
-"""How dates and times are spelled in text."""
+"""Parse dates and times. pandas reads ISO 8601, and dateutil reads the other spellings."""
 
 import re
-from datetime import date
+from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from dateutil import parser
 
 from tabtide.data.files.origin import DATES, option, refusal
 from tabtide.data.numbers import as_text, distinct_text, matches
@@ -16,27 +18,30 @@ Order = Literal["day-first", "month-first"]
 CENTURY_PIVOT = 50
 """A year of two digits below this is in the 2000s."""
 
-_DATE_SAMPLE = 500
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_NAME = rf"(?P<name>{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
-_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
-_YEAR = r"(?P<year>\d{4}|\d\d)"
-_DAYS = (
-    r"(?P<year>\d{4})[-/.年] ?(?P<month>\d\d?)[-/.月] ?(?P<day>\d\d?)[.日]?",
-    # 1.2.10 is the number of a version or of a section.
-    rf"(?!\d\.\d+\.\d\d$|\d+\.\d\.\d\d$)(?P<first>\d\d?)[-/.] ?(?P<second>\d\d?)[-/.] ?{_YEAR}",
-    rf"{_DAY}[-/. ]*{_NAME}[-/., ]*{_YEAR}",
-    rf"{_NAME}[-/. ]+{_DAY}[-/, ]+{_YEAR}",
-    rf"{_NAME}[-/., ]+(?P<year>\d{{4}})",
-    r"(?P<year>\d{4})(?:-(?P<month>\d\d))?",
-    r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)(?:\.0)?",
+_SAMPLE_SIZE = 500
+_NO_DATE = datetime(4, 1, 1)
+"""dateutil takes the parts that a text lacks from this date."""
+_DAY_OR_MONTH_FIRST = re.compile(r"(?:\w+,? )?(\d\d?)[-/.] ?(\d\d?)[-/.] ?(?:\d{4}|\d\d)\b")
+_CLOCK = re.compile(r"(?:t|,? +)(\d\d?:\d\d.*)")
+# dateutil finds a date in almost any text, so these patterns say what may be given to it.
+_DATE_SHAPE = re.compile(
+    r"([a-z]+,? )?\d+[-/.] ?\d+[-/.] ?\d+\.?|\d{4}|\d{8}|\d{4}[-/](0\d|1[012])|\d\d?/\d{4}"
+    r"|.*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*\d\d"
 )
-_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[., ]+)?"
-_CLOCK = (
-    r"(?:(?:t|,? +)(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:\.\d+)?)?)\s?(?P<half>[ap]m)?"
-    r" ?(?:z|utc|gmt)?(?P<zone>[+-]\d\d(?::?\d\d)?)?)?"
-)
-_FORMS = [re.compile(_WEEKDAY + day + _CLOCK) for day in _DAYS]
+_VERSION_NUMBER = re.compile(r"\d\.\d+\.\d\d?|\d+\.\d\.\d\d?|.*[-/.]\d{3}|\d\d?[-/]\d\d?[-/]\d")
+_MONTH_AND_SHORT_YEAR = re.compile(r"[a-z]+[-']\d\d")  # Mar-19, as a spreadsheet shows a month
+
+
+class _Calendar(parser.parserinfo):
+    """English names, with a century for short years that does not depend on today's date."""
+
+    def convertyear(self, year: int, century_specified: bool = False) -> int:
+        if year >= 100 or century_specified:
+            return year
+        return year + (2000 if year < CENTURY_PIVOT else 1900)
+
+
+_PARSER = parser.parser(_Calendar())
 
 
 def dates(cells: pd.Series, usual: Order | None = None) -> np.ndarray:
@@ -46,22 +51,22 @@ def dates(cells: pd.Series, usual: Order | None = None) -> np.ndarray:
     """
     if cells.dtype.kind == "M":
         return _in_utc(pd.DatetimeIndex(cells))
-    moments = _from_iso(as_text(cells).to_numpy(object, na_value=None))
+    text = as_text(cells).to_numpy(object, na_value=None)
+    moments = _in_utc(pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce"))
     if np.isnat(moments).sum() == cells.isna().sum():
         return moments
-    positions, text = distinct_text(cells)
-    fields = [_fields(cell) for cell in text.to_pylist()]
-    order = _order(cells, fields) or usual
-    moments = _from_iso([_iso(each, order or "day-first") for each in fields])
-    failed = np.isnat(moments) & text.is_valid().to_numpy(zero_copy_only=False)
+    positions, distinct = distinct_text(cells)
+    order = date_order(cells) or usual
+    moments = _parse_all(distinct, order or "day-first")
+    failed = np.isnat(moments) & distinct.is_valid().to_numpy(zero_copy_only=False)
     if failed.any():
         raise refusal(cells, failed[positions], "is not a date. Correct the cell or empty it.")
-    if not order:
-        doubtful = np.array([int(f.get("first", 0)) != int(f.get("second", 0)) for f in fields])
-        if doubtful.any():
+    if order is None:
+        ambiguous = ~np.isnat(moments) & (moments != _parse_all(distinct, "month-first"))
+        if ambiguous.any():
             raise refusal(
                 cells,
-                doubtful[positions],
+                ambiguous[positions],
                 "is ambiguous: the day or the month may come first. Write dates as 2024-12-31, "
                 f"or say day-first or month-first, as in {option('dates', 'day-first')}.",
             )
@@ -69,64 +74,68 @@ def dates(cells: pd.Series, usual: Order | None = None) -> np.ndarray:
 
 
 def date_order(cells: pd.Series) -> Order | None:
-    """Whether the day or the month comes first, if the user or any of the cells tells."""
-    if cells.dtype.kind == "M":
+    """Return whether the day or the month comes first, if the user or any of the cells tells."""
+    if cells.dtype.kind == "M" or DATES in cells.attrs:
+        return cells.attrs.get(DATES)
+    first_is_day = second_is_day = 0
+    for cell in distinct_text(cells)[1].drop_null().to_pylist():
+        if match := _DAY_OR_MONTH_FIRST.match(cell):
+            first_is_day += int(match[1]) > 12
+            second_is_day += int(match[2]) > 12
+    if not first_is_day and not second_is_day:
         return None
-    return _order(cells, [_fields(cell) for cell in distinct_text(cells)[1].to_pylist()])
+    return "day-first" if first_is_day >= second_is_day else "month-first"
 
 
 def are_dates(text: pa.Array) -> np.ndarray:
     """Mark the cells that are dates in either order of day and month."""
-    fields = [_fields(cell) for cell in text.to_pylist()]
-    return np.array([bool(_iso(f, "day-first") or _iso(f, "month-first")) for f in fields], bool)
+    cells = text.to_pylist()
+    return np.array([bool(_parse(c, "day-first") or _parse(c, "month-first")) for c in cells], bool)
 
 
 def holds_dates(text: pa.Array) -> bool:
-    """Whether most of the distinct cells are dates, and not just years or other numbers."""
-    sample = text.drop_null()[:_DATE_SAMPLE]
-    return 2 * (are_dates(sample) & ~matches(sample, r"^\d+$")).sum() > len(sample)
+    """Return whether most of the distinct cells are dates, and not just years or other numbers."""
+    sample = text.drop_null()[:_SAMPLE_SIZE]
+    return 2 * (are_dates(sample) & ~matches(sample, r"^\d+(\.0)?$")).sum() > len(sample)
 
 
-def _fields(cell: str | None) -> dict[str, str]:
-    """The parts of a date by name; none if the cell is not written as one."""
-    for form in _FORMS if cell else ():
-        if match := form.fullmatch(str(cell).lower()):
-            return match.groupdict("")
-    return {}
+def _parse_all(text: pa.Array, order: Order) -> np.ndarray:
+    return np.array([_parse(cell, order) for cell in text.to_pylist()], "datetime64[us]")
 
 
-def _order(cells: pd.Series, fields: list[dict[str, str]]) -> Order | None:
-    if DATES in cells.attrs:
-        return cells.attrs[DATES]
-    days, months = (sum(int(f.get(key, 0)) > 12 for f in fields) for key in ("first", "second"))
-    if not days and not months:
+def _parse(cell: str | None, order: Order) -> datetime | None:
+    """Parse the day and the time apart. dateutil is slow, and each part recurs in many cells."""
+    if cell is None or len(cell) > 100:
         return None
-    return "day-first" if days >= months else "month-first"
-
-
-def _iso(fields: dict[str, str], order: Order) -> str | None:
-    if not fields:
-        return None
-    year = int(fields["year"])
-    if len(fields["year"]) == 2:
-        year += 2000 if year < CENTURY_PIVOT else 1900
-    day, month = int(fields.get("day", 1)), int(fields.get("month") or 1)
-    if "name" in fields:
-        month = _MONTHS.index(fields["name"]) + 1
-    elif "first" in fields:
-        first, second = int(fields["first"]), int(fields["second"])
-        day, month = (first, second) if order == "day-first" else (second, first)
-    hour = int(fields["hour"] or 0)
-    if fields["half"]:
-        hour = hour % 12 + 12 * (fields["half"] == "pm")
+    day, *clock = _CLOCK.split(cell.lower(), maxsplit=1)
     try:
-        return f"{date(year, month, day)}T{hour:02}{fields['rest'] or ':00'}{fields['zone']}"
-    except ValueError:
+        return _parse_day(day, order) + (_parse_clock(clock[0]) if clock else timedelta())
+    except (ValueError, OverflowError):
         return None
 
 
-def _from_iso(text: np.ndarray | list[str | None]) -> np.ndarray:
-    return _in_utc(pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce", cache=False))
+@lru_cache(maxsize=1 << 16)
+def _parse_day(text: str, order: Order) -> datetime:
+    text = re.sub("[年月]", "-", text).removesuffix("日").removesuffix(".0")
+    if not _DATE_SHAPE.fullmatch(text) or _VERSION_NUMBER.fullmatch(text):
+        raise ValueError(text)
+    if _MONTH_AND_SHORT_YEAR.fullmatch(text):
+        text = f"1-{text}"
+    numeric = _DAY_OR_MONTH_FIRST.match(text)
+    is_day_first = numeric is not None and order == "day-first"
+    day = _PARSER.parse(text, _NO_DATE, ignoretz=True, dayfirst=is_day_first)
+    # dateutil exchanges a day and a month that are in the wrong order.
+    is_exchanged = numeric is not None and day.day != int(numeric[1 if is_day_first else 2])
+    if is_exchanged or day.year < 1000:
+        raise ValueError(text)
+    return day
+
+
+@lru_cache(maxsize=1 << 17)
+def _parse_clock(text: str) -> timedelta:
+    """Return the time from midnight, in UTC."""
+    moment = _PARSER.parse(re.sub("utc|gmt|z", "", text), _NO_DATE)
+    return moment.replace(tzinfo=None) - _NO_DATE - (moment.utcoffset() or timedelta())
 
 
 def _in_utc(moments: pd.DatetimeIndex) -> np.ndarray:

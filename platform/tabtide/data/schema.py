@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from tabtide.data.columns import Category, Column, Date, Feature, Number
 from tabtide.data.dense import DenseLayout
-from tabtide.data.files.cells import check_width
+from tabtide.data.files.limits import MAX_COLUMNS, check_limit
 from tabtide.data.files.origin import UNNAMED_COLUMNS, name_of
 from tabtide.data.files.reading import as_frame
 from tabtide.data.headers import check_headers, find_header, match_headers
@@ -49,7 +49,7 @@ class Schema(BaseModel):
         types: Mapping[str, Kind] | None = None,
     ) -> Self:
         """Infer each column's kind. Ids and constants are left out unless kept or typed."""
-        check_width(len(frame.columns))
+        check_limit(len(frame.columns), MAX_COLUMNS, "columns")
         frame = frame.rename(columns=str)
         check_headers(frame.columns, f"In {name_of(frame)}, the header")
         drop, keep = ({find_header(frame, name) for name in names} for names in (drop, keep))

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from tabtide.data.files.cells import check_width
+from tabtide.data.files.limits import MAX_COLUMNS, check_limit
 from tabtide.data.files.origin import name_of
 from tabtide.data.headers import check_headers, find_header
 from tabtide.data.numbers import as_text
@@ -105,7 +105,7 @@ class Source:
 
 def with_labels(frame: pd.DataFrame, target: str) -> pd.DataFrame:
     """The rows whose target is filled in, with the target's column under that very name."""
-    check_width(len(frame.columns))
+    check_limit(len(frame.columns), MAX_COLUMNS, "columns")
     check_headers(map(str, frame.columns), f"In {name_of(frame)}, the header")
     if not isinstance(target, Hashable):
         raise TabtideError("The target is the name of a column of the table, not its values.")

@@ -11,10 +11,10 @@ from tabtide.data.dates import are_dates, holds_dates
 from tabtide.data.files.origin import refusal
 from tabtide.data.numbers import (
     CODE,
-    Numerals,
     distinct_text,
     has,
     matches,
+    misfits,
     numbers,
     without_percent,
 )
@@ -37,19 +37,19 @@ def infer_kind(cells: pd.Series) -> Kind:
         return "date" if cells.dtype.kind == "M" else "number"
     positions, text = distinct_text(cells)
     known = text.is_valid().to_numpy(zero_copy_only=False)
-    misfits = min(Numerals.of(without_percent(text)).misfits.values(), key=np.sum)
-    if not misfits.any():
+    failed = min(misfits(without_percent(text)).values(), key=np.sum)
+    if not failed.any():
         # A category may be "None" or "-" in all but a few rows.
         return "category" if has(text, CODE) or not known.any() else "number"
     kind: Kind = "number"
     if holds_dates(text):
-        kind, misfits = "date", known & ~are_dates(text)
-    if not misfits.any():
+        kind, failed = "date", known & ~are_dates(text)
+    if not failed.any():
         return kind
-    if _are_strays(text, known & ~misfits, misfits, np.bincount(positions)):
+    if _are_strays(text, known & ~failed, failed, np.bincount(positions)):
         raise refusal(
             cells,
-            misfits[positions],
+            failed[positions],
             f"is not a {kind}, as the rest of the column is. Correct the cell or empty it, or, "
             "if the column holds codes, declare it categorical.",
         )
@@ -87,9 +87,9 @@ def why_useless(cells: pd.Series, kind: Kind) -> str | None:
     return "id-like" if counts_rows or _ID_NAME.search(str(cells.name)) else None
 
 
-def _are_strays(text: pa.Array, fits: np.ndarray, misfits: np.ndarray, counts: np.ndarray) -> bool:
-    """Whether the misfits are slips, and not levels such as "3+" or codes such as V57."""
-    if (misfits & matches(text, _LETTERED_CODE)).sum() > 2:
+def _are_strays(text: pa.Array, fits: np.ndarray, failed: np.ndarray, counts: np.ndarray) -> bool:
+    """Return whether the failed cells are slips, and not levels such as "3+" or codes such as V57."""
+    if (failed & matches(text, _LETTERED_CODE)).sum() > 2:
         return False
-    rare = counts[misfits].sum() <= max(1, counts[fits].sum() / 50)
-    return bool(fits.sum() > max(misfits.sum(), 0 if rare else FEW))
+    rare = counts[failed].sum() <= max(1, counts[fits].sum() / 50)
+    return bool(fits.sum() > max(failed.sum(), 0 if rare else FEW))

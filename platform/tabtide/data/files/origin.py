@@ -1,6 +1,7 @@
-"""Where a table came from, for its parsers and their messages. A DataFrame's `attrs` hold it.
+"""Where a table came from, and the errors that point there.
 
-Every value there is text, because pandas copies `attrs` deeply and writes them into Parquet.
+The facts are kept in the DataFrame's `attrs`, which follow it through slicing. They are plain
+values, because pandas writes `attrs` into Parquet files.
 """
 
 from typing import Any
@@ -11,8 +12,8 @@ import pandas as pd
 from tabtide.errors import TabtideError
 
 FILE = "tabtide.file"
-SKIPPED = "tabtide.skipped"
-"""The rows of the file, counted from zero, that are not rows of the table."""
+ROW_OFFSETS = "tabtide.row_offsets"
+"""Pairs `index:offset`. From that index on, a row's number in the file is its index + offset."""
 DECIMAL = "tabtide.decimal"
 """The file's decimal mark, or "?" if a point may just as well group thousands."""
 DATES = "tabtide.dates"
@@ -20,8 +21,7 @@ DATES = "tabtide.dates"
 UNNAMED_COLUMNS = "tabtide.unnamed_columns"
 """The number of columns of a matrix, or of a file that has no header."""
 
-
-MAX_QUOTED = 60
+MAX_QUOTED_CHARACTERS = 60
 
 
 class CellError(TabtideError):
@@ -36,7 +36,7 @@ class CellError(TabtideError):
 def refusal(cells: pd.Series, failed: np.ndarray, problem: str) -> CellError:
     """Make the error for the failed cells, with the file, column and row of the first."""
     position, more = int(failed.argmax()), int(failed.sum()) - 1
-    where = f"column {quote(cells.name)}, row {_row(cells.index[position], cells.attrs)}"
+    where = f"column {quote(cells.name)}, row {_row_number(cells.index[position], cells.attrs)}"
     others = f" and {more:,} more" if more else ""
     cell = cells.iloc[position : position + 1].tolist()[0]
     error = CellError(f"In {name_of(cells)}, {where}{others}: {quote(cell)} {problem}")
@@ -47,23 +47,31 @@ def refusal(cells: pd.Series, failed: np.ndarray, problem: str) -> CellError:
 def quote(value: Any) -> str:
     """Quote a cell or a header for a message, and cut a long one short."""
     text = repr(value)
-    return text if len(text) <= MAX_QUOTED else f"{text[:MAX_QUOTED]}..."
+    return text if len(text) <= MAX_QUOTED_CHARACTERS else f"{text[:MAX_QUOTED_CHARACTERS]}..."
 
 
 def name_of(table: pd.DataFrame | pd.Series) -> str:
-    """What a message calls the table."""
+    """Return what a message calls the table."""
     return table.attrs.get(FILE, "the table")
 
 
-def option(key: str, value: str) -> str:
+def option(key: str, value: str | bool) -> str:
     """Tell how to give one of the reader's options."""
     return f"--read {key}={value} (in Python, tabtide.read_table(path, {key}={value!r}))"
 
 
-def _row(label: Any, attrs: dict[Any, Any]) -> Any:
-    """A row's number as a spreadsheet shows it, or its label if it is not from a file."""
-    if SKIPPED not in attrs or not isinstance(label, int | np.integer):
-        return label
-    for skipped in map(int, attrs[SKIPPED].split()):
-        label += skipped <= label
-    return label + 1
+def row_offsets(index: pd.Index, row_numbers: np.ndarray) -> str:
+    """Return the value of `ROW_OFFSETS` for rows that have these numbers in their file."""
+    offsets = row_numbers - index.to_numpy()
+    changes = np.flatnonzero(np.diff(offsets, prepend=-1))
+    return " ".join(f"{index[i]}:{offsets[i]}" for i in changes)
+
+
+def _row_number(label: Any, attrs: dict[Any, Any]) -> Any:
+    """Return a row's number as a spreadsheet shows it, or its label if it is not from a file."""
+    if isinstance(label, int | np.integer):
+        for pair in reversed(attrs.get(ROW_OFFSETS, "").split()):
+            first, offset = map(int, pair.split(":"))
+            if label >= first:
+                return label + offset
+    return label

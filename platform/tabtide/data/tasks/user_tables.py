@@ -13,8 +13,9 @@ from pydantic import Field, model_validator
 from tabtide.arguments import LISTED, Strict
 from tabtide.data.columns import Category, fold
 from tabtide.data.dates import dates
+from tabtide.data.files.compression import DECOMPRESSORS
 from tabtide.data.files.origin import refusal
-from tabtide.data.files.reading import DECOMPRESSORS, Dialect, read_like, read_table
+from tabtide.data.files.reading import Dialect, read_like, read_table
 from tabtide.data.headers import find_header
 from tabtide.data.numbers import numbers
 from tabtide.data.source import with_labels
