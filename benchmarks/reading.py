@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
-import streams
 
+import streams
 from tabtide.data.files.reading import read_pieces, read_table
 from tabtide.data.files.writing import write_table
 

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from tabtide import TabtideError
+from tabtide.data.files.reading import read_table
 from tabtide.data.rows import Rows
 from tabtide.data.schema import Schema
 from tabtide.data.source import Source
@@ -220,15 +221,15 @@ def test_headers_that_differ_only_in_case_are_told_apart_or_refused():
         Rows.encode(schema, pd.DataFrame({"AGE": [7]}))
 
 
-@pytest.mark.parametrize("wild", [np.inf, -np.inf, 1e308, 999_999_999])
-def test_a_wild_value_in_the_source_does_not_flatten_its_column(wild):
-    column = fit([*AGES, wild]).columns[0]
+@pytest.mark.parametrize("extreme", [np.inf, -np.inf, 1e308, 999_999_999])
+def test_an_extreme_value_in_the_source_does_not_flatten_its_column(extreme):
+    column = fit([*AGES, extreme]).columns[0]
     assert (column.mean, column.scale) == pytest.approx((AGES.mean(), AGES.std()))
 
 
 def test_a_category_of_many_levels_stays_narrow():
     cells = np.char.add("z", (np.arange(30_000) % 10_000).astype(str))
-    rows = Rows.encode(fit(cells), pd.DataFrame({"x": cells[:10_000]}))
+    rows = Rows.encode(fit(cells, keep=["x"]), pd.DataFrame({"x": cells[:10_000]}))
     assert len(np.unique(rows.cells[:, 0])) == 10_000
     assert rows.dense.shape == (10_000, 2 + 32)
 
@@ -240,7 +241,7 @@ def test_too_many_categories_are_refused(monkeypatch):
 
 
 def test_a_schema_that_has_been_used_can_be_sent_to_a_worker():
-    schema = fit(["a", "b", "b"])
+    schema = fit(["a", "a", "b", "b"])
     assert first_feature(schema, ["A"]) == first_feature(pickle.loads(pickle.dumps(schema)), ["A"])
 
 
@@ -269,10 +270,74 @@ def test_a_stray_word_does_not_turn_a_quantity_into_classes():
 
 
 @pytest.mark.parametrize("classes", [["no", "yes"], [0, 1], [False, True], [1, "many"]])
-def test_each_result_is_an_ordinary_table_of_its_own(classes):
-    target, scores = Target(name="y", classes=classes), np.array([[0.2, 0.8], [0.6, 0.4]])
-    target.table(np.array([0, 0]), scores, None).columns.name = "changed"
-    expected = pd.DataFrame(scores, index=[7, 5], columns=[f"p_{name}" for name in classes])
-    expected.insert(0, "prediction", classes[::-1])
-    pd.testing.assert_frame_equal(target.table(np.array([1, 0]), scores, expected.index), expected)
-    assert target == target.model_copy(deep=True)
+def test_classes_are_decoded_in_their_own_types(classes):
+    decoded = Target(name="y", classes=classes).decode(np.array([1, 0])).tolist()
+    assert [(type(name), name) for name in decoded] == [(type(c), c) for c in classes[::-1]]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [[0, "1", 1, "0", 1], [True, "True", False, "False"], ["0.5", "1.5", "2.5"], ["1", 2, 1, "x"]],
+)
+def test_cells_that_differ_only_in_type_mean_the_same_as_in_a_file(labels, tmp_path):
+    frame = pd.DataFrame({"x": [1, "1", "b"] * 20, "y": (labels * 20)[:60]})
+    frame.to_csv(tmp_path / "table.csv", index=False)
+    from_file = read_table(tmp_path / "table.csv")
+    direct, saved = Source.fit(frame, frame, "y"), Source.fit(from_file, from_file, "y")
+    assert list(map(str, direct.target.classes)) == list(map(str, saved.target.classes))
+    np.testing.assert_equal(direct.train.labels, saved.train.labels)
+    np.testing.assert_equal(direct.train.rows.cells, saved.train.rows.cells)
+
+
+def test_many_class_codes_are_told_from_a_quantity_with_the_same_values():
+    codes = rng.integers(50, size=1000)
+    noise = rng.normal(size=(1000, 4))
+    for centres, classes in [(rng.normal(size=(50, 4)), 50), (np.arange(50)[:, None] / 10, 0)]:
+        frame = pd.DataFrame(centres[codes] + noise).assign(y=codes)
+        assert len(Source.fit(frame, frame, "y").target.classes) == classes
+        assert not Source.fit(frame, frame, "y", task="regression").target.classes
+
+
+@pytest.mark.parametrize(("labels", "lowest"), [(AGES - 18, 0), (AGES, 0), (AGES - 50, -99)])
+def test_counts_are_never_predicted_below_zero(labels, lowest):
+    target = Target.fit(pd.Series(labels, name="y"))
+    encoded = target.encode(pd.Series([-99, 5]))
+    np.testing.assert_allclose(target.decode(encoded), [lowest, 5])
+
+
+@pytest.mark.parametrize("text", ["Mar-19", "March 2019", "2019-03", "03/2019", "2019年3月1日"])
+def test_a_month_is_a_date(text):
+    schema = fit(pd.date_range("2015-01-01", periods=60, freq="MS").strftime("%b-%y"))
+    assert schema.columns[0].kind == "date"
+    assert first_feature(schema, [text]) == first_feature(schema, ["2019-03-01"])
+
+
+def test_codes_for_missing_are_found_declared_or_denied(caplog):
+    values = rng.normal(5, 1, ROWS).round(2)
+    frame = pd.DataFrame({"x": values, "y": values[::-1]})
+    frame.loc[:19, "x"] = -999
+    frame.loc[20:39, "y"] = -200
+    source = Source.fit(frame, frame, "y")
+    assert "-200 in 'y', -999 in 'x'" in caplog.text
+    assert len(source.train.labels) == ROWS - 20
+    assert source.target.quantity.low > 0
+    np.testing.assert_equal(source.train.rows.cells[0], [np.nan, 1])
+    assert np.isnan(source.target.encode(pd.Series([-200]))).all()
+    denied = Source.fit(frame, frame, "y", missing_codes=False)
+    assert (denied.train.rows.cells[0, 0], len(denied.train.labels)) == (-999, ROWS)
+    declared = Source.fit(frame, frame, "y", missing_codes={"X": [5]})
+    np.testing.assert_equal(first_feature(declared.schema, [5, -999]), [np.nan, -999])
+
+
+def test_numbered_columns_are_found_by_name_and_those_of_a_matrix_by_position():
+    schema = Schema.fit(pd.DataFrame(rng.normal(size=(9, 3)), columns=[1, 2, 3]))
+    matrix = np.array([[0.0, 1, 2]])
+    by_name = Rows.encode(schema, schema.table(pd.DataFrame(matrix)))
+    np.testing.assert_equal(by_name.cells, [[1, 2, np.nan]])
+    np.testing.assert_equal(Rows.encode(schema, schema.table(matrix)).cells, matrix)
+
+
+def test_an_error_quotes_only_the_start_of_a_long_cell():
+    with pytest.raises(TabtideError, match="is not a number") as error:
+        first_feature(fit(AGES), ["x" * 500_000])
+    assert len(str(error.value)) < 200

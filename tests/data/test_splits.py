@@ -29,8 +29,9 @@ def test_random_validation_rows_follow_the_seed():
     assert not first.equals(other)
 
 
-def test_copies_of_a_row_stay_on_one_side():
-    train, validation = split_validation(pd.concat([FRAME] * 3), "y")
+@pytest.mark.parametrize("ids", [0, range(1500), [f"row-{i}" for i in range(1500)]])
+def test_copies_of_a_row_stay_on_one_side_whatever_their_ids(ids):
+    train, validation = split_validation(pd.concat([FRAME] * 3).assign(key=ids), "y")
     assert not set(train["x"]) & set(validation["x"])
 
 

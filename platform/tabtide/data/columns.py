@@ -15,10 +15,11 @@ from pydantic import BaseModel, Field
 
 from tabtide.data.dates import Order, date_order, dates
 from tabtide.data.numbers import EMPTY_SPELLINGS, distinct_text, has, numbers
+from tabtide.data.privacy import MIN_ROWS, bounds, coarse
 from tabtide.data.type_inference import refuse_nested
 
-WILD = 1e4
-"""A value this many median deviations out is a slip or a sentinel, and sets no scale."""
+OUTLIER_DEVIATIONS = 1e4
+"""A value this many median absolute deviations from the median does not count in the scale."""
 
 _FEW_CELLS = 32
 """Up to this many cells, it is faster to look each one up than to find the distinct ones first."""
@@ -44,16 +45,33 @@ class Number(BaseModel):
     scale: float
     low: float
     high: float
+    """The source's range, rounded outwards so that neither end is one row's value."""
     has_empties: bool
     percent: bool = False
     """Whether the source wrote percent signs. If not, 12% might be 12 or 0.12, and is refused."""
+    missing_codes: list[float] = []
+    """Numbers that stand for an empty cell, such as -999."""
 
     @classmethod
-    def fit(cls, name: str, cells: pd.Series, *, whole_range: bool = False) -> Self:
+    def fit(
+        cls,
+        name: str,
+        cells: pd.Series,
+        *,
+        whole_range: bool = False,
+        missing_codes: Sequence[float] = (),
+    ) -> Self:
+        """Summarise the values: all of them if `whole_range`, and otherwise without outliers."""
         percent = cells.dtype.kind == "O" and has(distinct_text(cells)[1], "%$")
-        values = numbers(cells, percent)
-        summary = _summary(values if whole_range else _tame(values))
-        return cls(name=name, **summary, has_empties=bool(np.isnan(values).any()), percent=percent)
+        values = without_codes(numbers(cells, percent), missing_codes)
+        summary = _summary(values if whole_range else _without_outliers(values))
+        return cls(
+            name=name,
+            **summary,
+            has_empties=bool(np.isnan(values).any()),
+            percent=percent,
+            missing_codes=list(missing_codes),
+        )
 
     @property
     def features(self) -> list[Feature]:
@@ -61,7 +79,7 @@ class Number(BaseModel):
         return [value, Feature(f"{self.name} is empty", 2)] if self.has_empties else [value]
 
     def encode(self, cells: pd.Series) -> Sequence[np.ndarray]:
-        values = numbers(cells, self.percent)
+        values = without_codes(numbers(cells, self.percent), self.missing_codes)
         return [values, np.isnan(values)] if self.has_empties else [values]
 
     def decode(self, values: np.ndarray) -> Any:
@@ -82,6 +100,7 @@ class Category(BaseModel):
         counts: Counter[Scalar] = Counter()
         for value, count in zip(distinct.tolist(), np.bincount(positions).tolist(), strict=True):
             counts[scalar(value)] += count
+        _merge_text_into_numbers(counts)
         levels = [level for level in counts if counts[level] >= min_rows or level is None]
         levels.sort(key=lambda level: (-counts[level], _tie_break(level)))
         return cls(name=name, levels=levels or [None])
@@ -92,7 +111,7 @@ class Category(BaseModel):
 
     @cached_property
     def codes(self) -> "Codes":
-        """The code of any value."""
+        """The mapping from a cell to its code."""
         return Codes(self.levels)
 
     def encode(self, cells: pd.Series) -> Sequence[np.ndarray]:
@@ -118,6 +137,7 @@ class Date(BaseModel):
 
     @classmethod
     def fit(cls, name: str, cells: pd.Series) -> Self:
+        """Summarise the dates, and find the parts of the calendar that vary."""
         order = date_order(cells)
         days, calendar = _calendar(dates(cells, order))
         parts = [part for part, codes in calendar.items() if pd.Series(codes).nunique() > 1]
@@ -143,7 +163,11 @@ _NUMERAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+|\d+,(?!\d{3}$)\d+)(e[+-]?\d+)?")
 
 
 class Codes(dict[Any, float]):
-    """Level to code. A value with no exact match is tried trimmed, then folded, and else is NaN."""
+    """A mapping from level to code.
+
+    A value with no exact match is tried without its outer spaces, and then as `fold` normalises
+    it. If it still has no match, its code is NaN.
+    """
 
     def __init__(self, levels: Sequence[Scalar]) -> None:
         super().__init__({level: float(code) for code, level in enumerate(levels)})
@@ -163,10 +187,12 @@ class Codes(dict[Any, float]):
         value = scalar(value)
         if isinstance(value, str):
             value = value.strip()
-        return self[value] if value in self else self._folded.get(fold(value), np.nan)
+        if value in self:
+            return self[value]
+        return self._folded.get(fold(value), np.nan)
 
     def of(self, cells: pd.Series) -> np.ndarray:
-        """The code of every cell."""
+        """Return the code of every cell, as floats."""
         try:
             if len(cells) <= _FEW_CELLS:
                 return np.array([self[value] for value in cells.tolist()], dtype=float)
@@ -193,11 +219,13 @@ def factorize(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
 
 
 def scalar(value: Any) -> Scalar:
-    """A cell as a plain Python value: None if empty or infinite, an int if a whole number."""
+    """Convert a cell to a plain value: None if empty or infinite, an int if a whole number."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float):
-        return int(value) if value.is_integer() else value if math.isfinite(value) else None
+        if not math.isfinite(value):
+            return None
+        return int(value) if value.is_integer() else value
     if isinstance(value, int | str):
         return value
     if isinstance(value, bytes):
@@ -206,7 +234,7 @@ def scalar(value: Any) -> Scalar:
 
 
 def fold(value: Scalar) -> Scalar:
-    """What is left of a value without case, stray spaces and the spelling of numbers and gaps."""
+    """Normalise a value's case and spaces, and the spelling of numbers and empty cells."""
     if not isinstance(value, str):
         return value
     text = " ".join(unicodedata.normalize("NFKC", value).casefold().split())
@@ -219,6 +247,19 @@ def fold(value: Scalar) -> Scalar:
     return int(text) if text.isdecimal() else float(text.replace(",", "."))
 
 
+def without_codes(values: np.ndarray, codes: Sequence[float]) -> np.ndarray:
+    """Replace the codes for "missing" with NaN."""
+    return np.where(np.isin(values, codes), np.nan, values) if len(codes) else values
+
+
+def _merge_text_into_numbers(counts: Counter[Scalar]) -> None:
+    """Count "1" as 1 and "True" as True in a column that has both, since a file has only one."""
+    typed = {level for level in counts if level is not None and not isinstance(level, str)}
+    for level in list(counts) if typed else ():
+        if isinstance(level, str) and fold(level) in typed and not re.match(r"0\d", level):
+            counts[fold(level)] += counts.pop(level)
+
+
 def _tie_break(level: Scalar) -> str:
     """Sort a gap alike however it is spelled, so that the same table gives the same model."""
     return "nan" if level is None or str(level).lower() in EMPTY_SPELLINGS else str(level)
@@ -228,23 +269,26 @@ def _summary(values: np.ndarray) -> dict[str, Any]:
     known = values[~np.isnan(values)]
     if not len(known):
         known = np.zeros(1)
-    scale = known.std() or 1.0
-    return {"mean": known.mean(), "scale": scale, "low": known.min(), "high": known.max()}
+    if len(known) < MIN_ROWS:  # The mean and the deviation of so few values would reveal them.
+        known = coarse(known, known.min(), known.max())
+    low, high = bounds(known)
+    return {"mean": known.mean(), "scale": known.std() or 1.0, "low": low, "high": high}
 
 
-def _tame(values: np.ndarray) -> np.ndarray:
-    """The values without wild ones, beside which all the others would look the same."""
+def _without_outliers(values: np.ndarray) -> np.ndarray:
+    """Leave out extreme values, beside which all the others would look the same."""
     distinct = np.unique(values[~np.isnan(values)])
     if len(distinct) < 3:
         return values
     middle = np.median(distinct)
-    wild = np.abs(values - middle) > WILD * np.median(np.abs(distinct - middle))
+    is_outlier = np.abs(values - middle) > OUTLIER_DEVIATIONS * np.median(np.abs(distinct - middle))
     # Far values of many sizes are a long tail, or a second scale.
-    return values[~wild] if len(np.unique(values[wild])) <= max(3, len(values) / 100) else values
+    are_few = len(np.unique(values[is_outlier])) <= max(3, len(values) / 100)
+    return values[~is_outlier] if are_few else values
 
 
 def _calendar(moments: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Days since 1970, which began on a Thursday, and the code of each part of the calendar."""
+    """Return the days since 1970 (a Thursday), and the code of each part of the calendar."""
     unknown = np.isnat(moments)
     counts = {
         "month": moments.astype("datetime64[M]").astype(np.int64) + 1,

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -84,6 +85,22 @@ def is_personal(cells: pd.Series) -> bool:
     if _THING_HEADER.search(header) or len(values) <= 2 * MANY_VALUES:
         return False
     return _share_matching(values, _KEY_CELL) > 0.8 and not holds_dates(values)
+
+
+def shared_cells(cells: pd.Series, people: Iterable[pd.Series], min_people: int) -> pd.Series:
+    """Leave out the cells whose value too few people share, however many rows each of them has.
+
+    Each of `people` is a column that tells whose row it is.
+    """
+    values = pd.factorize(cells)[0]
+    is_shared = np.ones(len(cells), dtype=bool)
+    for column in people:
+        persons = pd.factorize(column)[0]
+        pairs = pd.DataFrame({"value": values, "person": persons})
+        is_new_person = (~pairs.duplicated() | (persons < 0)).to_numpy()
+        counts = np.bincount(values + 1, weights=is_new_person)
+        is_shared &= counts[values + 1] >= min_people
+    return cells[is_shared | (values < 0)]
 
 
 def coarse(values: np.ndarray, low: float, high: float) -> np.ndarray:

@@ -1,9 +1,9 @@
 """The schema: which columns a model reads, and as what. It is fitted on source rows alone."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, lru_cache
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,9 @@ from tabtide.data.files.limits import MAX_COLUMNS, check_limit
 from tabtide.data.files.origin import UNNAMED_COLUMNS, name_of
 from tabtide.data.files.reading import as_frame
 from tabtide.data.headers import check_headers, find_header, match_headers
-from tabtide.data.numbers import bounded
+from tabtide.data.missing_codes import find_missing_codes
+from tabtide.data.numbers import bounded, numbers
+from tabtide.data.privacy import MANY_VALUES, MIN_ROWS, is_personal, shared_cells
 from tabtide.data.type_inference import Kind, infer_kind, nested, why_useless
 from tabtide.errors import TabtideError, listing, unknown
 
@@ -24,11 +26,11 @@ log = logging.getLogger(__name__)
 MAX_LEVELS = 500_000
 MIN_ROWS_TO_WARN = 17
 """In a smaller batch, a column may be empty by chance."""
-KINDS: dict[str, type[Number | Category | Date]] = {
-    "number": Number,
-    "category": Category,
-    "date": Date,
-}
+SMALL_TABLE_ROWS = 100
+"""In a smaller table, a level is stored if two rows share it."""
+
+MissingCodes = Mapping[str, Sequence[float]] | Literal[False] | None
+"""Codes for "missing" by column. The other columns' codes are detected, unless this is False."""
 
 
 class Schema(BaseModel):
@@ -47,33 +49,59 @@ class Schema(BaseModel):
         drop: Collection[str] = (),
         keep: Collection[str] = (),
         types: Mapping[str, Kind] | None = None,
+        missing_codes: MissingCodes = None,
     ) -> Self:
-        """Infer each column's kind. Ids and constants are left out unless kept or typed."""
+        """Infer each column's kind, and summarise it.
+
+        Ids, constants and columns that identify people are left out, unless they are named in
+        `keep` or `types`. Rare levels are stored only for the columns in `keep`.
+        """
         check_limit(len(frame.columns), MAX_COLUMNS, "columns")
         frame = frame.rename(columns=str)
         check_headers(frame.columns, f"In {name_of(frame)}, the header")
-        drop, keep = ({find_header(frame, name) for name in names} for names in (drop, keep))
+        drop = {find_header(frame, name) for name in drop}
+        keep = {find_header(frame, name) for name in keep}
         types = {find_header(frame, name): kind for name, kind in (types or {}).items()}
-        for given in set(types.values()) - set(KINDS):
-            raise unknown("column type", given, KINDS)
+        for given in set(types.values()) - set(get_args(Kind)):
+            raise unknown("column type", given, get_args(Kind))
 
-        columns, left_out = [], {}
-        # Sorted, so that the order of the user's columns has no effect on the model.
+        kinds, left_out, people = {}, {}, []
+        # The names are sorted, so that the order of the user's columns has no effect on the model.
         for name in sorted(frame.columns):
             cells = frame[name]
-            if name in drop or nested(cells).any():
+            if nested(cells).any():
                 left_out[name] = "dropped" if name in drop else "nested"
                 continue
-            kind = types.get(name) or infer_kind(cells)
-            if name not in keep and name not in types and (why := why_useless(cells, kind)):
-                left_out[name] = why
+            personal = is_personal(cells)
+            if personal and MANY_VALUES < cells.nunique() < cells.count():
+                people.append(cells)
+            if name in drop:
+                left_out[name] = "dropped"
                 continue
-            if kind == "category" and len(cells) > MAX_LEVELS and cells.nunique() > MAX_LEVELS:
-                raise TabtideError(
-                    f"Column {name!r} has {cells.nunique():,} categories; the limit is "
-                    f"{MAX_LEVELS:,}. Drop it, or group its values."
-                )
-            columns.append(KINDS[kind].fit(name, cells))
+            is_personal_text = personal and cells.dtype.kind not in "fiu"
+            kind = types.get(name) or ("category" if is_personal_text else infer_kind(cells))
+            reason = why_useless(cells, kind)
+            if personal and (reason is None or cells.nunique() <= cells.count() / 2):
+                reason = "personal"
+            if reason is None or name in keep or name in types:
+                kinds[name] = kind
+            else:
+                left_out[name] = reason
+
+        columns: list[Column] = []
+        for name, kind in kinds.items():
+            cells = frame[name]
+            if kind == "date":
+                columns.append(Date.fit(name, cells))
+            elif kind == "number":
+                codes = codes_of(cells, missing_codes)
+                columns.append(Number.fit(name, cells, missing_codes=codes))
+            else:
+                column = _fit_category(cells, people, keep_rare=name in keep)
+                if column.levels == [None] and name not in types and name not in keep:
+                    left_out[name] = "rare"
+                else:
+                    columns.append(column)
         if not columns:
             raise TabtideError(
                 f"No column is left to learn from. Left out: {left_out}. `keep` brings one back."
@@ -158,7 +186,9 @@ class Schema(BaseModel):
         headers, dtypes = frame.columns.tolist(), frame.dtypes.tolist()
         numeric, others = [], {}
         for index, position in positions.items():
-            if self.columns[index].kind == "number" and dtypes[position].kind in "fiub":
+            column = self.columns[index]
+            is_plain = isinstance(column, Number) and not column.missing_codes
+            if is_plain and dtypes[position].kind in "fiub":
                 numeric.append(index)
             else:
                 others[position] = index
@@ -199,6 +229,28 @@ class Schema(BaseModel):
             elif len(column.levels) > 1:
                 levels = listing(column.levels, most=5)
                 log.warning("No cell of column %r holds a known level (%s).", column.name, levels)
+
+
+def codes_of(cells: pd.Series, given: MissingCodes) -> list[float]:
+    """Return the codes for "missing" in a column of numbers: those given, or else those found."""
+    if given is False:
+        return []
+    if given and cells.name in given:
+        return [float(code) for code in given[str(cells.name)]]
+    return find_missing_codes(numbers(cells, percent=True))
+
+
+def _fit_category(cells: pd.Series, people: list[pd.Series], keep_rare: bool) -> Category:
+    if len(cells) > MAX_LEVELS and cells.nunique() > MAX_LEVELS:
+        raise TabtideError(
+            f"Column {cells.name!r} has {cells.nunique():,} categories; the limit is "
+            f"{MAX_LEVELS:,}. Drop it, or group its values."
+        )
+    if keep_rare:
+        return Category.fit(str(cells.name), cells)
+    min_rows = MIN_ROWS if len(cells) >= SMALL_TABLE_ROWS else 2
+    others = [column for column in people if column.name != cells.name]
+    return Category.fit(str(cells.name), shared_cells(cells, others, min_rows), min_rows)
 
 
 @lru_cache(maxsize=64)

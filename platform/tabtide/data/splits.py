@@ -1,4 +1,4 @@
-"""Deal a table's rows into training, validation and test parts."""
+"""Divide a table's rows into training, validation and test parts."""
 
 import math
 import re
@@ -12,6 +12,7 @@ from tabtide.data.files.reading import Dialect, as_frame, read_like
 from tabtide.data.headers import find_header
 from tabtide.data.numbers import as_text, distinct_text
 from tabtide.data.target import infer_problem
+from tabtide.data.type_inference import nested, why_useless
 from tabtide.errors import TabtideError
 
 MOST_VALIDATION_ROWS = 20_000
@@ -51,7 +52,7 @@ def split_validation(
 def validation_choice(
     name: str | None, frame: pd.DataFrame, dialect: Dialect
 ) -> pd.DataFrame | str | None:
-    """What a command or a spec means by `validation`: one of the columns, or else a file."""
+    """Return what a command or a spec means by `validation`: a column, or else a file."""
     if name is None or name in frame.columns or not Path(name).is_file():
         return name
     return read_like(frame, name, dialect)
@@ -64,6 +65,8 @@ def validation_size(rows: int) -> int:
 
 def twin_groups(features: pd.DataFrame) -> np.ndarray:
     """Number the rows so that copies of one row share a number, and so stay on one side."""
+    # Copies that were made by oversampling are often given ids of their own.
+    features = features.loc[:, [not _is_row_id(cells) for _, cells in features.items()]]
     if features.columns.empty:
         return np.arange(len(features))
     groups = pd.factorize(row_hashes(features))[0]
@@ -71,6 +74,18 @@ def twin_groups(features: pd.DataFrame) -> np.ndarray:
     # few yes/no columns holds nothing else, and training must see each of them.
     common = np.bincount(groups)[groups] > max(5, len(groups) / 50)
     return pd.factorize(np.where(common, -1 - np.arange(len(groups)), groups))[0]
+
+
+def _is_row_id(cells: pd.Series) -> bool:
+    if (
+        cells.dtype.kind in "bmM"
+        or nested(cells.head(1000)).any()
+        or not cells.head(1000).is_unique
+    ):
+        return False
+    if cells.dtype.kind in "fiu":
+        return why_useless(cells, "number") == "id-like"
+    return as_text(cells).is_unique and not holds_dates(distinct_text(cells.head(100))[1])
 
 
 def row_hashes(frame: pd.DataFrame) -> np.ndarray:

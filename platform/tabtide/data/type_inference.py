@@ -23,6 +23,7 @@ Kind = Literal["number", "category", "date"]
 
 FEW = 20
 """So many distinct numbers can serve as categories, and fewer rows cannot show an id."""
+MANY_LEVELS = 100
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|idx|key|nbr|no|number|uuid)|^index|^unnamed: 0)$|[a-z](Id|ID|No)$"
 )
@@ -30,7 +31,7 @@ _LETTERED_CODE = r"^[\d./-]*[A-Z][A-Z./ -]*\d[A-Z\d./ -]*$|^\d{3,}[A-Z]$"
 
 
 def infer_kind(cells: pd.Series) -> Kind:
-    """Say what a column holds. A stray word among numbers or dates is refused."""
+    """Return what a column holds. A stray word among numbers or dates is refused."""
     if isinstance(cells.dtype, pd.CategoricalDtype) or cells.dtype.kind == "b":
         return "category"
     if cells.dtype.kind in "fiumM":
@@ -70,10 +71,14 @@ def refuse_nested(cells: pd.Series) -> None:
 
 
 def why_useless(cells: pd.Series, kind: Kind) -> str | None:
-    """Why a column cannot help a model, if it cannot."""
+    """Return why a column cannot help a model, "constant" or "id-like", or else None."""
     filled, distinct = cells.count(), cells.nunique()
     if distinct + (filled < len(cells)) == 1:
         return "constant"
+    if kind == "category" and distinct > MANY_LEVELS:
+        counts = cells.value_counts()
+        if 2 * counts[counts < FEW / 2].sum() > filled:  # a key that recurs in a few rows
+            return "id-like"
     if kind == "date" or filled < FEW or distinct <= filled / 2:
         return None
     if kind == "category":
@@ -88,7 +93,7 @@ def why_useless(cells: pd.Series, kind: Kind) -> str | None:
 
 
 def _are_strays(text: pa.Array, fits: np.ndarray, failed: np.ndarray, counts: np.ndarray) -> bool:
-    """Return whether the failed cells are slips, and not levels such as "3+" or codes such as V57."""
+    """Return whether the failed cells are typing errors, and not levels such as 3+ or V57."""
     if (failed & matches(text, _LETTERED_CODE)).sum() > 2:
         return False
     rare = counts[failed].sum() <= max(1, counts[fits].sum() / 50)

@@ -74,6 +74,7 @@ class TableTask(Strict):
     keep: Names = []
     categorical: Names = []
     types: dict[Name, Kind] = {}
+    missing_codes: dict[Name, Annotated[list[float], LISTED]] | Literal[False] | None = None
     validation: Name | None = None
     """A time or group column, or a file."""
     read: Dialect = Dialect()
@@ -98,13 +99,16 @@ class TableTask(Strict):
     def options(self) -> dict[str, Any]:
         """The keyword arguments for training."""
         types = dict.fromkeys(self.categorical, "category") | self.types
-        options = {
+        options: dict[str, Any] = {
             "task": self.task,
             "drop": [name for name in self.drop if name != self.column],
             "keep": [name for name in self.keep if name != self.column],
             "types": {name: kind for name, kind in types.items() if name != self.column},
         }
-        return {key: value for key, value in options.items() if value}
+        options = {key: value for key, value in options.items() if value}
+        if self.missing_codes is not None:
+            options["missing_codes"] = self.missing_codes
+        return options
 
 
 def load_table_task(spec: TableTask) -> Task:
