@@ -82,9 +82,14 @@ def is_personal(cells: pd.Series) -> bool:
         return False
     if _KEY_HEADER.search(header) or _TEXT_HEADER.search(header):
         return True
-    if _THING_HEADER.search(header) or len(values) <= 2 * MANY_VALUES:
+    if names_a_thing(header) or len(values) <= 2 * MANY_VALUES:
         return False
     return _share_matching(values, _KEY_CELL) > 0.8 and not holds_dates(values)
+
+
+def names_a_thing(header: object) -> bool:
+    """Return whether a header speaks of products, places or the like, whose keys are no people."""
+    return _THING_HEADER.search(_header_words(header)) is not None
 
 
 def shared_cells(cells: pd.Series, people: Iterable[pd.Series], min_people: int) -> pd.Series:
@@ -142,7 +147,7 @@ def _is_personal_number(header: str, values: np.ndarray) -> bool:
     # Phone and card numbers are long and of one length. So are timestamps, which start with 1 or 2.
     lowest, highest = str(int(distinct[0])), str(int(distinct[-1]))
     is_long = distinct[0] >= 1e8 and len(lowest) == len(highest)
-    return bool(is_long and highest[:2] > "21" and not _THING_HEADER.search(header))
+    return bool(is_long and highest[:2] > "21" and not names_a_thing(header))
 
 
 def _share_matching(values: pa.Array, pattern: str) -> float:

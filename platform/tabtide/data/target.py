@@ -64,7 +64,7 @@ class Target(BaseModel):
         return len(self.classes) or 1
 
     def encode(self, labels: pd.Series) -> np.ndarray:
-        """Return class codes, with one past the last for an unseen class, or standardised numbers."""
+        """Return class codes (one past the last for an unseen class), or standardised numbers."""
         if self.quantity:
             return (self.quantity.encode(labels)[0] - self.quantity.mean) / self.quantity.scale
         codes = Codes(self.classes).of(labels)

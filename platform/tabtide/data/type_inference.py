@@ -18,6 +18,7 @@ from tabtide.data.numbers import (
     numbers,
     without_percent,
 )
+from tabtide.data.privacy import names_a_thing
 
 Kind = Literal["number", "category", "date"]
 
@@ -75,7 +76,7 @@ def why_useless(cells: pd.Series, kind: Kind) -> str | None:
     filled, distinct = cells.count(), cells.nunique()
     if distinct + (filled < len(cells)) == 1:
         return "constant"
-    if kind == "category" and distinct > MANY_LEVELS:
+    if kind == "category" and distinct > MANY_LEVELS and not names_a_thing(cells.name):
         counts = cells.value_counts()
         if 2 * counts[counts < FEW / 2].sum() > filled:  # a key that recurs in a few rows
             return "id-like"
