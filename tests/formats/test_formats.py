@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -11,6 +12,7 @@ from tabtide.experiments.spec import Spec, read_spec
 from tabtide.report import write_report
 
 HERE = Path(__file__).parent
+STORED_METHODS = sorted(path.stem for path in HERE.glob("1/methods/*.safetensors"))
 
 
 @pytest.fixture(params=[1])
@@ -18,11 +20,41 @@ def stored(request):
     return HERE / str(request.param)
 
 
-@pytest.mark.parametrize("name", ["model", "auto", "ot3a"])
-def test_models_and_adapters_predict_as_they_did(stored, name):
-    opened, rows = tabtide.load(stored / name), pd.read_csv(stored / "rows.csv")
-    predicted = opened.predict(rows) if name == "model" else opened.step(rows)
-    pd.testing.assert_frame_equal(predicted, pd.read_csv(stored / f"{name}.csv"), atol=1e-4)
+def assert_goes_on(found, expected, stored, method):
+    """The same probabilities, except from the `auto` of format 1, which was another model."""
+    if (stored.name, method) == ("1", "auto"):
+        assert found.corr(expected) > 0.95
+        assert (found - expected).abs().mean() < 0.1
+    else:
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_a_model_predicts_as_it_did(stored):
+    predicted = tabtide.load(stored / "model").predict(pd.read_csv(stored / "rows.csv"))
+    pd.testing.assert_frame_equal(predicted, pd.read_csv(stored / "model.csv"), atol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["auto", "ot3a"])
+def test_an_adapter_opens_with_what_it_has_seen_and_can_be_saved_again(stored, method, tmp_path):
+    opened, rows = tabtide.load(stored / method), pd.read_csv(stored / "rows.csv")
+    assert opened.rows_seen > 0
+    opened.save(tmp_path)
+    predicted = opened.step(rows)
+    pd.testing.assert_frame_equal(tabtide.load(tmp_path).step(rows), predicted)
+    expected = pd.read_csv(stored / f"{method}.csv")
+    assert_goes_on(predicted["p_yes"], expected["p_yes"], stored, method)
+    if method == "ot3a":
+        assert predicted["prediction"].equals(expected["prediction"])
+
+
+@pytest.mark.parametrize("method", STORED_METHODS)
+def test_the_state_of_every_method_goes_on_as_it_did(stored, method):
+    adapter = tabtide.adapt(tabtide.load(stored / "methods/model"), method)
+    adapter.restore((stored / f"methods/{method}.safetensors").read_bytes())
+    assert adapter.rows_seen == 300
+    found = adapter.step(pd.read_csv(stored / "rows.csv"), batch_size=20)["p_yes"]
+    expected = pd.read_csv(stored / "methods/p_yes.csv")[method]
+    assert_goes_on(found, expected, stored, method)
 
 
 def test_a_run_folder_gives_its_spec_and_its_report(stored, tmp_path):
