@@ -11,6 +11,8 @@ import pandas as pd
 
 from tabtide import storage
 from tabtide.arguments import checked
+from tabtide.checks.alerts import merge_alerts
+from tabtide.checks.fault_check import FaultCheck
 from tabtide.data.headers import find_header
 from tabtide.data.rows import Rows
 from tabtide.data.target import Target
@@ -42,6 +44,12 @@ class Adapter:
         seed: int = 0,
         rename: Mapping[str, str] | None = None,
         absent: Collection[str] = (),
+        *,
+        check: bool = True,
+        repair: bool | None = None,
+        confirm: Collection[str] = (),
+        forbid: Collection[str] = (),
+        fail_on_alert: bool = False,
     ) -> None:
         if not isinstance(model, Model):
             raise TabtideError(
@@ -59,10 +67,16 @@ class Adapter:
         decision = Decision(model, objective, self.method.calibrated)
         self.objective = decision.objective
         _start(self.method, self.name, model, self.seed)
-        self.pipeline = Pipeline(model, self.imputer, self.method, decision)
+        self.checks = None
+        if check:
+            self.checks = FaultCheck(model.schema, model.target, model.summaries, repair=False)
+        self.pipeline = Pipeline(model, self.checks, self.imputer, self.method, decision)
         self.attachments: dict[str, bytes] = {}
         """Files of a format-1 `--state` folder, which are saved again with the adapter."""
         self._lock = threading.RLock()
+        if repair is None:
+            repair = check and self.method.repairs and model.backbone.can_rescore
+        self.declare(repair=repair, confirm=confirm, forbid=forbid, fail_on_alert=fail_on_alert)
 
     def __repr__(self) -> str:
         return f"Adapter({self.name} on {self.model!r}, {self.rows_seen:,} rows seen)"
@@ -112,19 +126,37 @@ class Adapter:
             self.learn_rows(rows, frame[header])
 
     def declare(
-        self, *, rename: Mapping[str, str] | None = None, absent: Collection[str] | None = None
+        self,
+        *,
+        rename: Mapping[str, str] | None = None,
+        absent: Collection[str] | None = None,
+        repair: bool | None = None,
+        confirm: Collection[str] | None = None,
+        forbid: Collection[str] | None = None,
+        fail_on_alert: bool | None = None,
     ) -> None:
-        """Replace `rename` or `absent` in mid-stream, keeping all that has been learnt."""
+        """Replace these arguments of `tabtide.adapt` in mid-stream, keeping what was learnt."""
+        if (repair or confirm) and not self.model.backbone.can_rescore:
+            raise UnsupportedError("A repair cannot change a model that is a column of scores.")
+        if (repair or confirm or fail_on_alert) and not self.checks:
+            raise TabtideError("Repairs and alerts need the checks. Leave out check=False.")
         with self._lock:
-            self.absence_check = self.model.absence_check(
-                self.absence_check.rename if rename is None else rename,
-                self.absence_check.absent if absent is None else absent,
-            )
+            if rename is not None or absent is not None:
+                self.absence_check = self.model.absence_check(
+                    self.absence_check.rename if rename is None else rename,
+                    self.absence_check.absent if absent is None else absent,
+                )
+            if self.checks:
+                self.checks.configure(
+                    repair=repair, confirm=confirm, forbid=forbid, fail_on_alert=fail_on_alert
+                )
 
     def insights(self) -> dict[str, Any]:
-        """What the adapter has seen of the target so far."""
+        """What the adapter has seen of the target: its class mix, and the columns that moved."""
         with self._lock:
             insights = dict(self.method.insights())
+            if self.checks:
+                insights["moved"] = self.checks.moved_columns()
             if imputed := self.imputer.insights():
                 insights["imputer"] = imputed
         return insights
@@ -155,7 +187,7 @@ class Adapter:
         """A table's encoded rows, and the `attrs` that say which columns it lacks."""
         with self._lock:
             frame = self.absence_check.table(frame)
-            rows = self.model.encode(frame)
+            rows = Rows.encode(self.model.schema, frame)
             return rows, self.absence_check.review(frame, rows)
 
     def advance(self, rows: Rows, ids: np.ndarray | None = None) -> Output:
@@ -176,7 +208,7 @@ class Adapter:
     def table(self, output: Output, index: pd.Index, attrs: dict[str, Any]) -> pd.DataFrame:
         """An output as the table that users get."""
         result = output.frame(self.target, index)
-        result.attrs = {**attrs, "alerts": list(output.alerts)}
+        result.attrs = {**attrs, "alerts": merge_alerts(output.alerts)}
         return result
 
     # Saving and loading.
@@ -191,6 +223,7 @@ class Adapter:
             "seed": self.seed,
             "rename": self.absence_check.rename,
             "absent": self.absence_check.absent,
+            **(self.checks.settings if self.checks else {"check": False}),
         }
 
     def snapshot(self) -> bytes:

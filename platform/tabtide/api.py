@@ -101,6 +101,11 @@ def adapt(
     imputer: Choice = "native",
     rename: Mapping[str, str] | None = None,
     absent: Collection[str] = (),
+    check: bool = True,
+    repair: bool | None = None,
+    confirm: Collection[str] = (),
+    forbid: Collection[str] = (),
+    fail_on_alert: bool = False,
     seed: int = 0,
     **settings: Any,
 ) -> Adapter:
@@ -114,10 +119,29 @@ def adapt(
         imputer: How absent columns are filled.
         rename: For each header that has changed, the model's column that it holds.
         absent: Columns to do without, whatever else the batches have.
+        check: Whether to check each batch for broken columns.
+        repair: Whether to repair broken columns, or only to report them. By default `auto`
+            repairs, and the other methods report.
+        confirm: Columns that are repaired under any method, and whose alerts never fail.
+        forbid: Columns whose values are taken as real, with no repair and no alert.
+        fail_on_alert: Whether a broken column raises an error, before anything is learnt.
         seed: Fixes whatever the method or the imputer draws at random.
         **settings: The method's settings.
     """
-    return Adapter(model, as_entry(method) | settings, objective, imputer, seed, rename, absent)
+    return Adapter(
+        model,
+        as_entry(method) | settings,
+        objective,
+        imputer,
+        seed,
+        rename,
+        absent,
+        check=check,
+        repair=repair,
+        confirm=confirm,
+        forbid=forbid,
+        fail_on_alert=fail_on_alert,
+    )
 
 
 def load(path: str | PathLike[str], estimator: Any = None, *, device: str | None = None) -> Any:

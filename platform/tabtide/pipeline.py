@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tabtide.checks.alerts import Alert
+from tabtide.checks.fault_check import FaultCheck
 from tabtide.data.columns import Scalar
 from tabtide.data.rows import Rows
 from tabtide.decisions.decision import Decision
@@ -22,13 +24,21 @@ MAX_BATCH = 8192
 
 
 class Pipeline:
-    """Imputes absent columns, has the method score the rows, and decides their classes.
+    """Checks and repairs the rows, imputes absent columns, scores, adapts and decides.
 
     Each stage has `step`, which answers and learns, and `infer`, which only answers.
     """
 
-    def __init__(self, model: Model, imputer: Imputer, method: Method, decision: Decision) -> None:
+    def __init__(
+        self,
+        model: Model,
+        checks: FaultCheck | None,
+        imputer: Imputer,
+        method: Method,
+        decision: Decision,
+    ) -> None:
         self.model = model
+        self.checks = checks
         self.imputer = imputer
         self.method = method
         self.method_name = METHODS.name(method)
@@ -61,7 +71,7 @@ class Pipeline:
             return
         rows = rows[known]
         ids = None if ids is None else ids[known]
-        prepared = self.imputer.fill(rows)
+        prepared = self._impute(self.checks.repair_earlier(rows) if self.checks else rows)
         current = self._predict(prepared, learn=False)
         feedback = self.log.join(rows, ids, encoded, prepared, current)
         self.method.learn(feedback)
@@ -69,7 +79,15 @@ class Pipeline:
     def _run(self, rows: Rows, learn: bool) -> Output:
         if not len(rows):
             return Output(np.empty((0, self.target.outputs)))
-        return self._predict(self.imputer.fill(rows), learn)
+        alerts: list[Alert] = []
+        if self.checks:
+            rows, alerts = self.checks.step(rows) if learn else self.checks.infer(rows)
+        return self._predict(self._impute(rows), learn)._replace(alerts=alerts)
+
+    def _impute(self, rows: Rows) -> Rows:
+        if rows.frame is not None and not self.model.backbone.reads_frame:
+            rows = rows.bare()
+        return self.imputer.fill(rows)
 
     def _predict(self, rows: Rows, learn: bool) -> Output:
         output = self._score(rows, learn)
@@ -108,4 +126,10 @@ class Pipeline:
 
     def _stages(self) -> dict[str, Any]:
         """The stages that have a state, under the names by which it is stored."""
-        return {"method": self.method, "decision": self.decision, "log": self.log}
+        stages = {
+            "checks": self.checks,
+            "method": self.method,
+            "decision": self.decision,
+            "log": self.log,
+        }
+        return {name: stage for name, stage in stages.items() if stage is not None}

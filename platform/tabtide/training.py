@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tabtide.checks import absence_cost, renames
+from tabtide.checks import absence_cost, reference, renames
 from tabtide.data.source import Source
 from tabtide.impute import IMPUTERS
 from tabtide.methods import METHODS, default_methods
@@ -51,7 +51,7 @@ def default_summaries(also: Iterable[str] = (), model: Model | None = None) -> l
     offered = default_methods(model) if model else METHODS
     methods = [name for name in offered if not METHODS[name].costly]
     methods += [name for name in also if METHODS[name] and name not in methods]
-    return [absence_cost.KEY, renames.KEY, *summary_keys(methods, IMPUTERS)]
+    return [absence_cost.KEY, renames.KEY, reference.KEY, *summary_keys(methods, IMPUTERS)]
 
 
 def prepare(model: Model, source: Source, keys: Iterable[str], seed: int) -> None:
@@ -66,6 +66,8 @@ def _summary(key: str, model: Model, source: Source, seed: int) -> Any:
         return absence_cost.prepare(model.scores, source, model.backbone.probe_rows)
     if key == renames.KEY:
         return renames.prepare(source)
+    if key == reference.KEY:
+        return reference.prepare(source)
     kind, name = key.split("/", 1)
     if kind == "imputer":
         return IMPUTERS[name].prepare(source)

@@ -21,8 +21,11 @@ def stored(request):
 
 
 def assert_goes_on(found, expected, stored, method):
-    """The same probabilities, except from the `auto` of format 1, which was another model."""
-    if (stored.name, method) == ("1", "auto"):
+    """The same probabilities, except where the method itself has changed since."""
+    if stored.name == "1" and method in ("lame", "ods"):
+        # Format 1's code measured distances in single precision, which decided a near tie.
+        assert ((found - expected).abs() > 1e-4).sum() <= 1
+    elif stored.name == "1" and method in ("auto", "em"):
         assert found.corr(expected) > 0.95
         assert (found - expected).abs().mean() < 0.1
     else:

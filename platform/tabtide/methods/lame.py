@@ -50,7 +50,7 @@ class LAME(Method):
         if self.affinity == "knn":
             # Tables have duplicate rows, so those that tie share the k votes.
             return neighbours.knn_affinity(self.k) * min(self.k, len(points) - 1)
-        squared = np.maximum(neighbours.squared_distances, 0, dtype=float)
+        squared = np.maximum(neighbours.squared_distances, 0)
         np.fill_diagonal(squared, 0)
         rank = min(self.reach, len(points)) - 1
         sigma = max(np.sqrt(np.partition(squared, rank)[:, rank]).mean(), 1e-3)

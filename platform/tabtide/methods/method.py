@@ -40,6 +40,8 @@ class Method(ABC):
     a `state_dict`. They are saved and restored."""
     default_objective: ClassVar[str | None] = None
     """What the adapter decides for unless the user says. None keeps the method's predictions."""
+    repairs: ClassVar[bool] = False
+    """Whether its adapter repairs broken columns unless the user says. Otherwise it reports."""
     calibrated: ClassVar[bool] = False
     """Whether its probabilities have been through the model's calibration."""
     takes_any_size: ClassVar[bool] = False

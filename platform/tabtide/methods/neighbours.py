@@ -10,9 +10,6 @@ from tabtide.data.rows import Rows
 LOG_FLOOR = -40.0
 """Smaller log weights are raised to this, since denormal numbers slow a CPU down many times."""
 
-ROUNDING = 1e-6
-"""The error of a squared distance in single precision, relative to the points' squared lengths."""
-
 Matrix = np.ndarray | csr_array
 
 
@@ -20,7 +17,7 @@ class Neighbours:
     """The n-by-n matrices of a batch of n points. Row i of each describes point i's neighbours."""
 
     def __init__(self, points: np.ndarray) -> None:
-        self.points = points.astype(np.float32, copy=False)
+        self.points = points
         self._nearest: dict[int, csr_array] = {}
 
     @classmethod
@@ -61,7 +58,8 @@ class Neighbours:
         last = min(k, n - 1) - 1
         radius = np.partition(squared, last)[:, [last]]
         # The distances to two copies of one point can differ by rounding, and must still tie.
-        radius += ROUNDING * (np.square(self.points).sum(axis=1, keepdims=True) + radius)
+        norms = np.square(self.points).sum(axis=1, keepdims=True)
+        radius += 4 * np.finfo(squared.dtype).eps * (norms + radius)
         row, column = np.divmod(np.flatnonzero(squared <= radius), n)
         row_starts = row.searchsorted(np.arange(n + 1))
         return csr_array((np.ones(len(row), dtype=np.float32), column, row_starts), shape=(n, n))

@@ -11,6 +11,7 @@ import pandas as pd
 
 from tabtide import storage
 from tabtide.checks.absent_columns import AbsenceCheck
+from tabtide.checks.fault_check import FaultCheck
 from tabtide.data.rows import Rows
 from tabtide.data.schema import Schema
 from tabtide.data.target import Target
@@ -67,12 +68,16 @@ class Model:
         """Predict without adapting: `prediction` and `p_<class>`, on the input's index.
 
         `rename` maps headers to the model's columns, and `absent` names columns that are gone.
-        The result's `attrs` say which columns were absent, and what that is expected to cost.
+        The result's `attrs` say which columns were absent, what that is expected to cost, and
+        which columns look broken. Nothing is repaired.
         """
         absence_check = self.absence_check(rename, absent)
         frame = absence_check.table(self.schema.table(frame))
-        rows = self.encode(frame)
+        rows = Rows.encode(self.schema, frame)
         attrs = absence_check.review(frame, rows)
+        faults = FaultCheck(self.schema, self.target, self.summaries, repair=False)
+        attrs["alerts"] = faults.scan(rows)
+        rows = rows if self.backbone.reads_frame else rows.bare()
         output = self.output(self.imputer(imputer).fill(rows))
         output.check_finite("the model")
         result = output.frame(self.target, frame.index)
