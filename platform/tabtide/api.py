@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from tabtide import storage
 from tabtide.adapter import Adapter
@@ -41,6 +41,7 @@ def train(
     keep: Collection[str] = (),
     categorical: Collection[str] = (),
     types: Mapping[str, Kind] | None = None,
+    missing_codes: Mapping[str, Sequence[float]] | Literal[False] | None = None,
     validation: Any = None,
     prepare: Collection[str] = (),
     workers: int | None = None,
@@ -56,9 +57,11 @@ def train(
         seed: Fixes the validation rows and the training.
         task: "classification" or "regression", if it is not to be inferred.
         drop: Columns to leave out.
-        keep: Columns to use although they look like ids.
+        keep: Columns to use although they look like ids or identify people.
         categorical: Columns of numbers that are codes.
         types: The kind of any column: "number", "category" or "date".
+        missing_codes: Numbers that stand for an empty cell, by column. They are detected in the
+            other columns, unless this is False.
         validation: A table, or a time or group column to split by. By default, random rows.
         prepare: Methods with a costly step at training time that the model is to support.
         workers: Train under Ray Train with this many workers, and not in this process.
@@ -80,6 +83,7 @@ def train(
             drop=names(drop),
             keep=names(keep),
             types=kinds | dict(types or {}),
+            missing_codes=missing_codes,
         )
         training = TrainingTask(replace(source, windows=windows), resolved, seed, summaries)
         if workers is None:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tabtide.data.files.reading import Dialect
     from tabtide.models.model import Model
 
-Table = Annotated[Path, Argument(help="CSV, TSV, Parquet, xlsx, or a folder of Parquet shards.")]
+Table = Annotated[Path, Argument(help="CSV, xlsx, Parquet and others, or a folder of shards.")]
 ModelDir = Annotated[Path, Argument(help="A folder that `tabtide train` wrote.")]
 Force = Annotated[bool, Option("--force", help="Replace what is at --out.")]
 BatchSize = Annotated[int, Option(min=1, help="Rows that the method meets at a time.")]
@@ -41,7 +41,10 @@ Settings = Annotated[
 ]
 Read = Annotated[
     list[str] | None,
-    Option(metavar="KEY=VALUE", help="For an ambiguous file: encoding, sheet, decimal or dates."),
+    Option(
+        metavar="KEY=VALUE",
+        help="For an ambiguous file: encoding, sheet, header, decimal or dates.",
+    ),
 ]
 Estimator = Annotated[
     Path | None,
