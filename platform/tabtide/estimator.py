@@ -14,9 +14,9 @@ from tabtide import api
 from tabtide.adapter import Adapter
 from tabtide.data.files.reading import as_frame
 from tabtide.data.target import Problem
+from tabtide.decisions.objectives import Objective
 from tabtide.errors import TabtideError
 from tabtide.methods import DEFAULT_METHOD
-from tabtide.methods.method import Objective
 from tabtide.models import DEFAULT_BACKBONE
 from tabtide.registry import Choice
 
@@ -29,21 +29,27 @@ class _Adaptive(BaseEstimator):
     Args:
         backbone: A name from `tabtide list`, or a dict of `name` and settings.
         method: Likewise. "source" does not adapt.
-        objective: What `auto` chooses its predictions for.
+        objective: What the classes are chosen for. By default, the method's own objective.
         imputer: How absent columns are filled.
         random_state: Fixes the validation rows, the training and the method's draws.
+        device: Where a network trains and predicts. By default, a GPU if one works.
     """
 
     def __init__(
         self,
         backbone: Choice = DEFAULT_BACKBONE,
         method: Choice = DEFAULT_METHOD,
-        objective: Objective = "macro_f1",
+        objective: Objective | None = None,
         imputer: Choice = "native",
         random_state: int | None = 0,
+        device: str | None = None,
     ) -> None:
-        self.backbone, self.method, self.objective = backbone, method, objective
-        self.imputer, self.random_state = imputer, random_state
+        self.backbone = backbone
+        self.method = method
+        self.objective = objective
+        self.imputer = imputer
+        self.random_state = random_state
+        self.device = device
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -63,7 +69,8 @@ class _Adaptive(BaseEstimator):
         check_consistent_length(frame, labels)
         validate_data(self, frame, skip_check_array=True)
         method = self.method if isinstance(self.method, str) else self.method["name"]
-        self.columns_, self.state_ = frame.columns, b""
+        self.columns_ = frame.columns
+        self.state_ = b""
         self.model_ = api.train(
             frame.assign(**{_TARGET: labels}),
             _TARGET,
@@ -71,8 +78,9 @@ class _Adaptive(BaseEstimator):
             self.random_state or 0,
             task=task,
             prepare=[method],
+            device=self.device,
         )
-        self._adapter()  # a method that does not suit the model is refused now
+        self._adapter()  # A method that does not suit the model is refused now.
 
     def _adapter(self) -> Adapter:
         check_is_fitted(self)
@@ -103,7 +111,8 @@ class TabtideClassifier(ClassifierMixin, _Adaptive):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Train on raw columns: text, dates and empty cells need no preparation."""
-        check_classification_targets(y := column_or_1d(y, warn=True))
+        y = column_or_1d(y, warn=True)
+        check_classification_targets(y)
         self._fit(X, y, "classification")
         self.classes_ = np.array(self.model_.classes, dtype=y.dtype)
         return self

@@ -7,6 +7,7 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
+import scipy
 import torch
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
@@ -50,7 +51,8 @@ class Spy:
 
     def predict_proba(self, table):
         self.table = table
-        return np.full((len(table), 2), 0.5)
+        p = scipy.special.expit((table["age"].to_numpy() - 45) / 10)
+        return np.column_stack([1 - p, p])
 
 
 class Net(nn.Module):
@@ -136,6 +138,8 @@ def test_an_estimator_fitted_on_a_matrix(given):
     x, y = parts(prior=(0.5, 0.3, 0.2))
     matrix = x[NUMBERS].to_numpy()
     forest = RandomForestClassifier(5, random_state=0).fit(matrix, y)
+    x, y = parts(prior=(0.5, 0.3, 0.2), seed=1)
+    matrix = x[NUMBERS].to_numpy()
     rows = x[NUMBERS] if given == "frame" else matrix
     source = {"prior": [2, 5, 3]} if given == "prior" else {"validation": (rows, y.to_numpy())}
     out = tabtide.wrap(forest, **source).predict(rows)
@@ -155,8 +159,9 @@ def test_boosted_trees_with_categories_and_spaces_in_names(package, prefix, sett
     x, y = parts()
     x = x.astype({"colour": "category"}).rename(columns={"age": "age in years"})
     trees = getattr(pytest.importorskip(package), prefix + kind)(n_estimators=5, **settings)
-    trees.fit(x, y := (y == "yes") * 1)
-    out = tabtide.wrap(trees, validation=(x, y)).predict(x.astype({"colour": str}))
+    y = (y == "yes") * 1
+    trees.fit(x[100:], y[100:])
+    out = tabtide.wrap(trees, validation=(x[:100], y[:100])).predict(x.astype({"colour": str}))
     expected = trees.predict(x) if kind == "Regressor" else trees.predict_proba(x)[:, 1]
     np.testing.assert_allclose(out.iloc[:, -1], expected, atol=1e-6)
 
@@ -231,7 +236,7 @@ def test_loading_takes_the_same_estimator_back_and_no_other(last, labelled, tmp_
 def test_free_text_reaches_the_estimator_and_is_not_saved(tmp_path):
     x, y = parts()
     x["note"] = [f"secret{i} {label}" for i, label in enumerate(y)]
-    words = make_column_transformer((TfidfVectorizer(), "note"))
+    words = make_column_transformer((TfidfVectorizer(), "note"), ("passthrough", ["noise"]))
     reader = make_pipeline(words, LogisticRegression()).fit(x, y)
     model = tabtide.wrap(reader, (x, y))
     np.testing.assert_allclose(probabilities(model.predict(x)), reader.predict_proba(x), atol=1e-7)
@@ -252,7 +257,7 @@ def test_free_text_reaches_the_estimator_and_is_not_saved(tmp_path):
 def test_a_module_may_give_logits_or_probabilities(outputs, last, positive):
     torch.manual_seed(0)
     net, (x, y) = Net(outputs, last).eval(), parts()
-    out = tabtide.wrap(net, (x, y), columns=NUMBERS).predict(x)
+    out = tabtide.wrap(net, (x, y), columns=NUMBERS, check=False).predict(x)
     expected = positive(net(torch.tensor(x[NUMBERS].to_numpy().copy(), dtype=torch.float32)))
     np.testing.assert_allclose(out["p_yes"], expected.detach(), atol=1e-6)
 
@@ -262,7 +267,7 @@ def test_gradient_methods_adapt_a_copy_of_a_module(method, tmp_path):
     torch.manual_seed(0)
     net, (x, y) = Net(), parts()
     x, before = x[NUMBERS] - [0, 40], copy.deepcopy(net.state_dict())
-    adapter = tabtide.adapt(tabtide.wrap(net, (x, y), prepare=[method]), method)
+    adapter = tabtide.adapt(tabtide.wrap(net, (x, y), prepare=[method], check=False), method)
     adapter.step(x)
     learner = adapter.method.learner
     assert not all(map(torch.equal, learner.weights, learner.origin))

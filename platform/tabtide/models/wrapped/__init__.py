@@ -1,1 +1,1 @@
-"""Models that were fitted elsewhere: any estimator, pipeline or torch module."""
+"""Models that were fitted elsewhere: estimators, torch modules and columns of scores."""

@@ -1,126 +1,27 @@
 """The backbone around a user's own estimator."""
 
-import contextlib
-from abc import abstractmethod
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tabtide import storage
+from tabtide.data.columns import Category
 from tabtide.data.rows import Rows
 from tabtide.data.schema import Schema
-from tabtide.data.source import Source
-from tabtide.data.target import Target
-from tabtide.errors import TabtideError, UnsupportedError, listing
-from tabtide.models.backbone import Backbone
-from tabtide.models.distributed import DistributedContext
-from tabtide.models.wrapped import fingerprint
-from tabtide.models.wrapped.inputs import ModelInputs, describe
-from tabtide.storage import serialisation
-
-LEAST_PROBABILITY = 1e-8
-ADVICE = "If it predicts a quantity, pass task='regression'."
-
-
-@dataclass(kw_only=True)
-class Wrapped(Backbone):
-    """A model that was fitted elsewhere. Only tabtide's knowledge of it is saved."""
-
-    trainable: ClassVar[bool] = False
-    reads_frame: ClassVar[bool] = True
-
-    @abstractmethod
-    def hold(self, estimator: Any) -> None:
-        """Predict with this estimator from now on."""
-
-    def wrap(self, estimator: Any, schema: Schema, target: Target, feed: ModelInputs) -> None:
-        """Take an estimator for the first time, and see whether it answers as it must."""
-        self.schema, self.target, self.feed = schema, target, feed
-        self.probes = fingerprint.probes(schema) if self.has_rows else None
-        self.hold(estimator)
-        self.fingerprint = self._fingerprint(estimator)
-        if self.probes is not None:
-            feed.takes_empties = self._takes_empties(self.probes)
-
-    def attach(self, estimator: Any) -> None:
-        if estimator is None:
-            raise TabtideError(
-                "This model wraps an estimator, which is not saved with it. "
-                "Open it in Python, with tabtide.load(path, estimator=...)."
-            )
-        refusal = TabtideError(
-            f"This {type(estimator).__name__} is not the estimator that the model was saved with: "
-            "its fingerprint differs. Bring that one, or wrap this one anew."
-        )
-        try:
-            self.hold(estimator)
-            found = self._fingerprint(estimator)
-        except TabtideError as error:
-            raise refusal from error
-        if found.shape != self.fingerprint.shape:
-            raise refusal
-        if not np.allclose(found, self.fingerprint, rtol=1e-4, atol=1e-4):
-            raise refusal
-
-    @property
-    def has_rows(self) -> bool:
-        """Whether the columns' types and ranges are known."""
-        return self.feed.slots[0].dtype is not None
-
-    def _fingerprint(self, estimator: Any) -> np.ndarray:
-        if self.probes is not None:
-            return self.outputs(fingerprint.as_fills(self.schema, self.probes))
-        # With the columns' types unknown, it may take no made-up row at all.
-        marks = [fingerprint.fitted_numbers(estimator)]
-        with contextlib.suppress(TabtideError):
-            marks.append(self.outputs(fingerprint.numeric_rows(self.schema)).ravel())
-        return np.concatenate(marks)
-
-    def _takes_empties(self, probes: np.ndarray) -> bool:
-        cells, numeric = probes.copy(), np.array([c.kind == "number" for c in self.schema.columns])
-        cells[:, self.schema.starts[numeric]] = np.nan
-        try:
-            outputs = self.outputs(Rows(self.schema, cells, np.tile(~numeric, (len(cells), 1))))
-        except TabtideError:
-            return False
-        return bool(np.isfinite(outputs).all())
-
-    def fit(self, source: Source, seed: int, distributed: DistributedContext) -> None:
-        raise UnsupportedError("A wrapped model cannot be trained again.")
-
-    def save(self, folder: Path) -> None:
-        storage.write_json(folder / "feed.json", self.feed.model_dump())
-        marks = serialisation.pack((self.probes, self.fingerprint))
-        (folder / "fingerprint.safetensors").write_bytes(marks)
-
-    def load(self, folder: Path, schema: Schema, target: Target) -> None:
-        self.schema, self.target = schema, target
-        self.feed = ModelInputs.model_validate(storage.read_json(folder / "feed.json"))
-        marks = (folder / "fingerprint.safetensors").read_bytes()
-        self.probes, self.fingerprint = serialisation.unpack(marks)
-
-    def _wrong_width(self, width: int) -> TabtideError:
-        return TabtideError(
-            f"The wrapped model gives {width} numbers a row, not {self.target.outputs}. "
-            + (ADVICE if self.target.classes else "")
-        )
-
-    def _failure(self, rows: Rows, cause: object) -> TabtideError:
-        hint = ""
-        if rows.absent_columns and not self.has_rows:
-            hint = (
-                f" It got empty cells for the absent {listing(rows.absent_columns)}: "
-                "wrap it with validation rows, so that they can be filled."
-            )
-        elif rows.absent_columns:
-            hint = (
-                " tabtide had filled cells in, to try the model or for absent columns. "
-                "It fills free text with an empty string."
-            )
-        return TabtideError(f"The wrapped model cannot predict these rows: {cause}{hint}")
+from tabtide.errors import TabtideError, listing
+from tabtide.models.wrapped import libraries
+from tabtide.models.wrapped.backbone import (
+    REGRESSION_ADVICE,
+    PredictionError,
+    Wrapped,
+    are_probabilities,
+    check_width,
+    log_probabilities,
+)
+from tabtide.models.wrapped.containers import Container
+from tabtide.models.wrapped.inputs import InputColumn
+from tabtide.models.wrapped.schema import describe_column
 
 
 @dataclass(kw_only=True)
@@ -128,42 +29,146 @@ class Estimator(Wrapped):
     """Anything with `predict_proba`, `decision_function` or `predict`, or a plain function."""
 
     def hold(self, estimator: Any) -> None:
-        offers = ["predict_proba", "decision_function"] if self.target.classes else []
-        offers += ["predict", "__call__"]
-        self.estimator = estimator
-        self.call = next((name for name in offers if hasattr(estimator, name)), "")
-        if not self.call:
-            raise TabtideError(f"A {type(estimator).__name__} has no `predict` to wrap.")
+        super().hold(estimator)
+        self.returns = libraries.predictor(estimator, bool(self.target.classes)).returns
+        self.categories = libraries.FittedCategories(estimator)
 
     def outputs(self, rows: Rows) -> np.ndarray:
-        table = self.feed(rows)
         try:
-            answers = np.asarray(getattr(self.estimator, self.call)(table))
-        except Exception as error:  # each library has errors of its own
-            raise self._failure(rows, error) from error
-        outputs = self._outputs(answers.reshape(len(rows), -1))
-        if outputs.shape[1] != self.target.outputs:
-            raise self._wrong_width(outputs.shape[1])
-        if not np.isfinite(outputs).all():
-            raise self._failure(rows, "some of its answers are not finite.")
-        return outputs
+            return self._predict(rows)
+        except PredictionError as error:
+            if not self.model_inputs.has_types:
+                raise _with_advice(error, rows) from error
+            refused = self._refused_cells(rows)
+            if not refused.any():
+                raise
+        return self._predict(rows.masked(refused))
 
-    def _outputs(self, answers: np.ndarray) -> np.ndarray:
-        if quantity := self.target.quantity:
-            return (answers.astype(float) - quantity.mean) / quantity.scale
-        if self.call == "predict" and hasattr(self.estimator, "classes_"):
-            answers = answers == np.asarray(self.estimator.classes_)
-        answers, single = answers.astype(float), answers.shape[1] == 1
-        if self.call == "decision_function":
-            return answers * np.array([-0.5, 0.5]) if single else answers
-        if ((answers < 0) | (answers > 1 + 1e-6)).any():
-            raise TabtideError(f"The wrapped model's answers are not class probabilities. {ADVICE}")
-        p = np.hstack([1 - answers, answers]) if single else answers
-        return np.log(p.clip(LEAST_PROBABILITY))
+    def answer(self, frame: pd.DataFrame, container: Container) -> np.ndarray:
+        return self.answer_table(self.table(frame, container), len(frame))
+
+    def table(self, frame: pd.DataFrame, container: Container) -> Any:
+        """The object that the estimator is called with."""
+        try:
+            return container.convert(self.categories.restore(frame))
+        except Exception as error:  # Each library has errors of its own.
+            raise PredictionError(error) from error
+
+    def answer_table(self, table: Any, rows: int) -> np.ndarray:
+        """Call the estimator on a table in its own container."""
+        function = libraries.predictor(self.estimator, bool(self.target.classes)).function
+        try:
+            answers = np.asarray(function(table)).reshape(rows, -1)
+        except Exception as error:  # Each library has errors of its own.
+            raise PredictionError(error) from error
+        if self.target.classes and self.returns == "predictions":
+            answers = self._one_hot_if_labels(answers)
+        try:
+            answers = answers.astype(float)
+        except (TypeError, ValueError):
+            examples = listing(pd.unique(answers.ravel()), most=3)
+            raise TabtideError(
+                f"The wrapped model answers {examples}, which are neither numbers nor the classes "
+                "of the labels. Name its classes with classes=[...]."
+            ) from None
+        check_width(answers.shape[1], self.target)
+        if not np.isfinite(answers).all():
+            raise PredictionError("some of its answers are not finite.")
+        return self._to_outputs(answers)
 
     def features(self, rows: Rows) -> np.ndarray:
-        if self.has_rows:
+        if self.model_inputs.has_types:
             return rows.dense
         # With no source rows to scale by, each batch is scaled by itself.
-        table = pd.DataFrame(self.feed(rows)).rename(columns=str)
-        return describe(table).encode(table).dense
+        frame = self.model_inputs.frame(rows).rename(columns=str)
+        columns = [describe_column(str(name), cells) for name, cells in frame.items()]
+        return Rows.encode(Schema(columns=columns), frame).dense
+
+    def _predict(self, rows: Rows) -> np.ndarray:
+        return self.answer(self.model_inputs.frame(rows), self.model_inputs.container)
+
+    def _one_hot_if_labels(self, answers: np.ndarray) -> np.ndarray:
+        classes = getattr(self.estimator, "classes_", None)
+        if classes is None:
+            if answers.dtype.kind in "fiub" and len(self.target.classes) == 2:
+                return answers
+            classes = self.target.classes
+        if answers.shape[1] > 1:
+            return answers
+        one_hot = answers.astype(object) == np.asarray(classes, dtype=object)
+        return one_hot if one_hot.any(axis=1).all() else answers
+
+    def _to_outputs(self, answers: np.ndarray) -> np.ndarray:
+        quantity = self.target.quantity
+        if quantity:
+            return (answers - quantity.mean) / quantity.scale
+        if self.returns == "logits":
+            return answers * np.array([-0.5, 0.5]) if answers.shape[1] == 1 else answers
+        if not are_probabilities(answers):
+            raise TabtideError(
+                f"The wrapped model's answers are not class probabilities. {REGRESSION_ADVICE}"
+            )
+        return log_probabilities(answers)
+
+    def _refused_cells(self, rows: Rows) -> np.ndarray:
+        """Mark the levels that the estimator refuses, in a mask of shape (rows, columns).
+
+        Each categorical column is tried alone, with fills in all the others.
+        """
+        refused = np.zeros((len(rows), len(self.schema.columns)), dtype=bool)
+        written = self.model_inputs.written_columns(rows)
+        inputs = {column.name: column for column in self.model_inputs.columns}
+        fills_alone = rows[:1].masked(np.ones(len(self.schema.columns), dtype=bool))
+        if not self._accepts(fills_alone):
+            return refused
+        absent = np.zeros_like(refused) if rows.absent is None else rows.absent
+        for position, column in enumerate(self.schema.columns):
+            if isinstance(column, Category) and column.name in written:
+                present = np.flatnonzero(~absent[:, position])
+                others = np.arange(len(self.schema.columns)) != position
+                refused[present, position] = self._refused_levels(
+                    rows[present].masked(others),
+                    inputs[column.name],
+                    written[column.name].iloc[present],
+                )
+        return refused
+
+    def _refused_levels(self, rows: Rows, column: InputColumn, cells: pd.Series) -> np.ndarray:
+        """Mark the rows whose level in one column is refused, by bisection over its levels."""
+        codes, _ = pd.factorize(cells, use_na_sentinel=False)
+        _, first_rows = np.unique(codes, return_index=True)
+        examples = rows[first_rows]
+        refused = np.zeros(len(examples), dtype=bool)
+        if not len(examples) or self._accepts(examples):
+            return refused[codes]
+        if column.vocabulary:
+            # This saves two calls for each new level, of which a column of keys has many.
+            handed = self.model_inputs.frame(examples)[column.label]
+            refused = (handed.notna() & ~handed.isin(column.vocabulary)).to_numpy(copy=True)
+        groups = [np.flatnonzero(~refused)]
+        while groups:
+            group = groups.pop()
+            if not len(group) or self._accepts(examples[group]):
+                continue
+            if len(group) == 1:
+                refused[group] = True
+            else:
+                groups.extend(np.array_split(group, 2))
+        return refused[codes]
+
+    def _accepts(self, rows: Rows) -> bool:
+        try:
+            self._predict(rows)
+        except PredictionError:
+            return False
+        return True
+
+
+def _with_advice(error: PredictionError, rows: Rows) -> TabtideError:
+    absent = (
+        f" The absent {listing(rows.absent_columns)} were empty." if rows.absent_columns else ""
+    )
+    return TabtideError(
+        f"{error}{absent} Wrap it with validation rows, so that tabtide can restore its types "
+        "and fill the cells that it refuses."
+    )

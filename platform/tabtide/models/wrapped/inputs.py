@@ -1,165 +1,219 @@
 """The table that a wrapped model reads: its own columns, in its own order and types."""
 
-import statistics
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from tabtide.data.columns import Category, Column, Date, Number, Scalar, scalar
-from tabtide.data.dates import holds_dates
-from tabtide.data.numbers import distinct_text
+from tabtide.data.columns import Category, Column, Date, Number, Scalar
+from tabtide.data.headers import match_headers
 from tabtide.data.rows import Rows
-from tabtide.data.schema import Schema
+from tabtide.errors import TabtideError
+from tabtide.models.wrapped.containers import Container
+from tabtide.models.wrapped.dtypes import DURATIONS, ColumnType
 
-MAX_CODES = 32
-"""A column with at most this many whole numbers may hold codes, which a fill must be one of."""
+EMPTY_VALUES = {"nan": np.nan, "none": None, "na": pd.NA}
+Empty = Literal["nan", "none", "na", "text", "as written"]
 
 
 class InputColumn(BaseModel):
-    """One of the model's columns, as it was in the rows that the user gave."""
+    """One of the model's columns: its type, and what the model accepts in it."""
 
     name: str
+    """Its name in the schema."""
     label: Scalar
     """The header under which the model knows it."""
-    dtype: str | None = None
-    """None if no rows were given: the cells are then handed on as they come."""
-    values: list[Scalar] = []
-    """The categories of a categorical dtype, in their order, or a column's few whole numbers."""
-    ordered: bool = False
+    type: ColumnType | None = None
+    """None if no validation rows were given. The cells are then handed on as they come."""
+
+    takes_empty: bool = True
+    """If the model refuses an empty cell, the cell is filled as an absent one is."""
+    empty: Empty = "nan"
+    """How the model knows an empty cell: as one of `EMPTY_VALUES`, or as `empty_text`."""
+    empty_text: str = ""
+
+    codes: list[float] = []
+    """For a column of a few whole numbers: the common ones. A fill is the nearest of them."""
+    decimals: int | None = None
+    """The digits to which a filled number is rounded."""
+    takes_infinity: bool = False
+
+    restores_spelling: bool = True
+    """Whether another spelling of a level, such as " RED" for "red", is replaced by the level."""
     distinct: list[str] = []
-    """Names that the model knows as they are, though the given rows spell them otherwise."""
+    """Other spellings of the levels that the model knows as levels of their own."""
+    fill: Literal["level", "constant", "vocabulary", "none"] = "level"
+    """What fills an absent category. A column with no stored level needs one of the last three."""
+    constant: Scalar = None
+    vocabulary_digest: str | None = None
+    """Identifies the list of this column's levels within the estimator, if it has one."""
 
-    @classmethod
-    def fit(cls, label: Any, cells: pd.Series) -> Self:
-        slot = cls(name=str(cells.name), label=scalar(label), dtype=str(cells.dtype))
-        if isinstance(cells.dtype, pd.CategoricalDtype):
-            slot.values = [scalar(value) for value in cells.dtype.categories]
-            slot.ordered = bool(cells.dtype.ordered)
-        elif cells.dtype.kind in "fiu":
-            distinct = cells.dropna().unique().astype(float)
-            if len(distinct) <= MAX_CODES and (distinct == distinct.round()).all():
-                slot.values = sorted(distinct.tolist())
-        return slot
+    vocabulary: frozenset[str] = Field(default=frozenset(), exclude=True)
+    """That list, which is read from the estimator and never saved."""
+    private_categories: list[Scalar] = Field(default=[], exclude=True)
+    """The categories of the dtype that are too rare to be saved."""
+    cannot_be_saved: bool = Field(default=False, exclude=True)
 
-    def numbers(self, column: Number | Date, values: np.ndarray, made_up: np.ndarray) -> np.ndarray:
-        """The values, of which those that are made up become ones that the column could hold."""
-        if not made_up.any():
-            return values
-        fills = np.nan_to_num(values[made_up], nan=column.mean)
-        if self.values:
-            codes = np.array(self.values)
-            fills = codes[np.abs(fills[:, None] - codes).argmin(axis=1)]
-        elif pd.api.types.is_integer_dtype(self.dtype):
-            fills = fills.round()
+    def cells(
+        self, column: Column, values: np.ndarray, absent: np.ndarray, written: pd.Series | None
+    ) -> pd.Series:
+        """Build the column for a batch.
+
+        Args:
+            column: The schema's description of the column.
+            values: The encoded cells, with an imputer's fills if there are any.
+            absent: For each row, whether the cell is to be filled.
+            written: The user's own cells, unless the batch lacks the column.
+        """
+        if self.type is None:
+            if written is None:
+                return pd.Series(np.full(len(values), np.nan))
+            return written.mask(absent)
+        if isinstance(column, Category):
+            return self._levels(column, values, absent, written)
+        return self._quantities(self.type, column, values, absent, written)
+
+    def typed(self, values: np.ndarray) -> pd.Series:
+        """Convert an array of objects to the column's type, with its own spelling of empty."""
+        assert self.type is not None
         values = values.copy()
-        values[made_up] = fills
-        return values
+        if self.empty == "text":
+            values[pd.isna(values)] = self.empty_text
+        elif self.empty != "as written":
+            values[pd.isna(values)] = EMPTY_VALUES[self.empty]
+        return self.type.cast(pd.Series(values, dtype=object))
 
-    def typed(self, values: Any) -> pd.Series:
-        """The cells in the column's own dtype, unless that would change one of them."""
-        cells = pd.Series(values, dtype=values.dtype)
-        if self.dtype == "category":
-            unseen = [value for value in cells.dropna().unique() if value not in self.values]
-            return cells.astype(pd.CategoricalDtype([*self.values, *unseen], self.ordered))
-        dtype = pd.api.types.pandas_dtype(self.dtype)
-        if dtype.kind == "M":
-            moments = pd.to_datetime(cells, unit="D", utc=True).dt.round("ms")
-            return moments.dt.tz_convert(getattr(dtype, "tz", None)).astype(dtype)
-        if dtype.kind in "iub":
-            known = cells if isinstance(dtype, np.dtype) else cells.dropna()
-            if not _holds(np.dtype(getattr(dtype, "numpy_dtype", dtype)), known):
-                return cells
-        return cells.astype(dtype)
-
-
-class ModelInputs(BaseModel):
-    """Turns encoded rows back into what the model was fitted on, with absent columns filled."""
-
-    slots: list[InputColumn]
-    named: bool
-    """Whether the model takes a DataFrame, and not a matrix."""
-    takes_empties: bool = True
-    """If not, an empty number is filled too, in the columns where the given rows had none."""
-
-    def __call__(self, rows: Rows) -> Any:
-        schema = rows.schema
-        places = {name: i for i, name in enumerate(schema.names)}
-        headers = {} if rows.frame is None else schema.match(rows.frame.columns)
-        table = {}
-        for slot in self.slots:
-            i = places[slot.name]
-            absent = np.zeros(len(rows), bool) if rows.absent is None else rows.absent[:, i]
-            written = None
-            if rows.frame is not None and slot.name in headers:
-                written = rows.frame[headers[slot.name]].reset_index(drop=True)
-            values = rows.cells[:, schema.starts[i]]
-            table[slot.label] = self._column(slot, schema.columns[i], values, absent, written)
-        frame = pd.DataFrame(table)
-        return frame if self.named else frame.to_numpy()
-
-    def _column(
+    def _quantities(
         self,
-        slot: InputColumn,
-        column: Column,
+        kind: ColumnType,
+        column: Number | Date,
         values: np.ndarray,
         absent: np.ndarray,
         written: pd.Series | None,
     ) -> pd.Series:
-        if slot.dtype is None:
-            return (
-                pd.Series(np.full(len(values), np.nan)) if written is None else written.mask(absent)
+        unknown = np.isnan(values)
+        to_fill = absent if self.takes_empty else absent | unknown
+        if to_fill.any():
+            values = values.copy()
+            values[to_fill] = self._valid_numbers(np.nan_to_num(values[to_fill], nan=column.mean))
+        elif written is not None and kind.describes(written):
+            # The user's cells are exact, which long integers and times are not once encoded.
+            has_infinity = unknown.any() and written[unknown].notna().any()
+            if self.takes_infinity or not has_infinity:
+                return written
+        cells = pd.Series(values)
+        if isinstance(column, Date):
+            cells = _to_dates(cells, kind)
+        elif kind.content in DURATIONS:
+            cells = pd.to_timedelta(cells, unit="s").dt.round("us")
+        return self.typed(cells.to_numpy(object)) if kind.name == "object" else kind.cast(cells)
+
+    def _valid_numbers(self, fills: np.ndarray) -> np.ndarray:
+        if self.codes:
+            codes = np.array(self.codes)
+            return codes[np.abs(fills[:, None] - codes).argmin(axis=1)]
+        return fills if self.decimals is None else fills.round(self.decimals)
+
+    def _levels(
+        self, column: Category, codes: np.ndarray, absent: np.ndarray, written: pd.Series | None
+    ) -> pd.Series:
+        is_known = ~np.isnan(codes)
+        levels = column.decode(np.where(is_known, codes, 0))
+        if written is None:
+            values = np.where(is_known, levels, None)
+        else:
+            values = written.to_numpy(dtype=object, copy=True)
+            if self.restores_spelling:
+                restored = is_known & ~pd.isna(values)
+                if self.distinct:
+                    restored &= ~written.isin(self.distinct).to_numpy()
+                values[restored] = levels[restored]
+        to_fill = absent if self.takes_empty else absent | pd.isna(values)
+        if self.fill == "level":
+            # The first level is the commonest, and an imputer may have chosen another.
+            values[absent] = levels[absent]
+            if not self.takes_empty:
+                filled_levels = (level for level in column.levels if level is not None)
+                values[pd.isna(values)] = next(filled_levels, None)
+        elif self.fill == "vocabulary":
+            values[to_fill] = min(self.vocabulary, default=None)
+        elif self.fill == "constant":
+            values[to_fill] = self.constant
+        return self.typed(values)
+
+    def without_private_values(self) -> Self:
+        """A copy that can be saved."""
+        if self.cannot_be_saved:
+            raise TabtideError(
+                f"This model cannot be saved: the values of column {self.name!r} identify people, "
+                "and the estimator relies on the order of their categorical dtype, so they would "
+                "all have to be stored. Encode the column inside the estimator, or leave it out."
             )
-        if isinstance(column, Category):
-            return slot.typed(_levels(slot, column, values, absent, written))
-        if written is not None and written.dtype == slot.dtype == "int64" and not absent.any():
-            return written  # long ids would not survive as floats
-        tolerated = self.takes_empties or getattr(column, "has_empties", True)
-        made_up = absent if tolerated else absent | np.isnan(values)
-        return slot.typed(slot.numbers(column, values, made_up))
+        if self.type is None or not self.private_categories:
+            return self
+        private = set(self.private_categories)
+        categories = [category for category in self.type.categories if category not in private]
+        public_type = ColumnType(**self.type.model_dump() | {"categories": categories})
+        return self.model_copy(update={"type": public_type})
 
 
-def describe(frame: pd.DataFrame) -> Schema:
-    """A schema of all the columns, each of the kind that its dtype says."""
-    return Schema(columns=[_describe(str(name), cells) for name, cells in frame.items()])
+class ModelInputs(BaseModel):
+    """Turns encoded rows back into the table that a model was fitted on."""
+
+    columns: list[InputColumn]
+    container: Container
+
+    @property
+    def has_types(self) -> bool:
+        """Whether the types and ranges of the columns are known from validation rows."""
+        return any(column.type is not None for column in self.columns)
+
+    def frame(self, rows: Rows) -> pd.DataFrame:
+        """The model's columns under its own headers, with absent cells filled."""
+        schema = rows.schema
+        positions = {name: position for position, name in enumerate(schema.names)}
+        written = self.written_columns(rows)
+        none_absent = np.zeros(len(rows), dtype=bool)
+        table = {}
+        for column in self.columns:
+            if column.name not in positions:
+                table[column.label] = _required(written, column.name)
+                continue
+            position = positions[column.name]
+            table[column.label] = column.cells(
+                schema.columns[position],
+                rows.cells[:, schema.starts[position]],
+                none_absent if rows.absent is None else rows.absent[:, position],
+                written.get(column.name),
+            )
+        return pd.DataFrame(table)
+
+    def written_columns(self, rows: Rows) -> dict[str, pd.Series]:
+        """The user's own cells of each column that the batch has."""
+        if rows.frame is None:
+            return {}
+        frame = rows.frame.reset_index(drop=True)
+        headers = rows.schema.match(frame.columns)
+        if len(self.columns) > len(rows.schema.columns):
+            headers |= match_headers(rows.schema.left_out, frame.columns)
+        return {name: frame[header] for name, header in headers.items()}
+
+    def to_save(self) -> dict[str, Any]:
+        """The description as plain values, without rare categories."""
+        columns = [column.without_private_values() for column in self.columns]
+        return self.model_copy(update={"columns": columns}).model_dump()
 
 
-def _describe(name: str, cells: pd.Series) -> Column:
-    if (kind := cells.infer_objects().dtype.kind) in "fiu":
-        return Number.fit(name, cells)
-    if kind == "M" and cells.dtype != object:
-        return Date.fit(name, cells)
-    held = pd.api.types.infer_dtype(cells.astype(object))
-    if held in ("date", "datetime", "time", "timedelta", "decimal", "period", "interval"):
-        return Category(name=name, levels=[None])
-    if cells.count() >= 20 and cells.nunique() > 0.9 * cells.count():
-        # Free text and ids must not be kept. A date in text needs a fill that can be parsed.
-        dated = held == "string" and holds_dates(distinct_text(cells)[1])
-        return Category(name=name, levels=[statistics.median_low(cells.dropna()) if dated else ""])
-    return Category.fit(name, cells)
+def _required(written: dict[str, pd.Series], name: str) -> pd.Series:
+    if name not in written:
+        raise TabtideError(f"Column {name!r} is absent, and a column of lists cannot be filled.")
+    return written[name]
 
 
-def _levels(
-    slot: InputColumn,
-    column: Category,
-    codes: np.ndarray,
-    absent: np.ndarray,
-    written: pd.Series | None,
-) -> np.ndarray:
-    """Known categories in the source's spelling, others as written, the commonest if absent."""
-    levels = column.decode(np.where(absent & np.isnan(codes), 0, codes))
-    levels[pd.isna(levels)] = np.nan
-    if written is None:
-        return levels
-    verbatim = np.isnan(codes) | written.isna().to_numpy()
-    if slot.distinct:
-        verbatim |= written.isin(slot.distinct).to_numpy()
-    return np.where(~absent & verbatim, written.to_numpy(object), levels)
-
-
-def _holds(dtype: np.dtype, cells: pd.Series) -> bool:
-    if dtype.kind == "b":
-        return bool(cells.isin([False, True]).all())
-    values, limits = cells.to_numpy(float), np.iinfo(dtype)
-    return bool((values == values.round().clip(limits.min, limits.max)).all())
+def _to_dates(days: pd.Series, kind: ColumnType) -> pd.Series:
+    """Convert days since 1970 to times in the zone and the resolution of a column's type."""
+    details = getattr(kind.dtype, "pyarrow_dtype", kind.dtype)
+    resolution = "s" if getattr(details, "unit", None) == "s" else "ms"
+    times = pd.to_datetime(days, unit="D", utc=True).dt.round(resolution)
+    return times.dt.tz_convert(getattr(details, "tz", None))

@@ -41,7 +41,10 @@ def _read(path: Path) -> Any:
     if suffix in (".json", ".ubj"):
         return require("xgboost", "xgboost").Booster(model_file=path)
     if suffix == ".cbm":
-        return require("catboost", "catboost").CatBoost().load_model(str(path))
+        catboost = require("catboost", "catboost")
+        is_classifier = len(catboost.CatBoost().load_model(str(path)).classes_) > 0
+        kind = catboost.CatBoostClassifier if is_classifier else catboost.CatBoostRegressor
+        return kind().load_model(str(path))
     raise TabtideError(
         f"{path} is not a kind of model file that tabtide opens: .joblib, .pkl or .pickle, "
         "LightGBM's .txt, XGBoost's .json or .ubj, or CatBoost's .cbm. For any other model, add "

@@ -2,14 +2,15 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
 
 from tabtide.data.columns import Codes, Number, Scalar, scalar
 from tabtide.data.target import Problem, Target, infer_problem
-from tabtide.errors import TabtideError, listing
+from tabtide.errors import TabtideError, listing, unknown
+from tabtide.models.wrapped import libraries
 
 log = logging.getLogger(__name__)
 
@@ -24,12 +25,14 @@ def read_target(
     classes: Sequence[Any] | None,
     task: Problem | None,
 ) -> Target:
-    """The classes in the order of the model's outputs, with their prior; or else a quantity."""
+    """Describe the target: a quantity, or the classes in the order of the model's outputs."""
     name = "target" if labels is None else str(labels.name)
+    if task not in (None, *get_args(Problem)):
+        raise unknown("task", task, get_args(Problem))
     if isinstance(prior, dict | pd.Series):
         prior = dict(prior)
     own = getattr(estimator, "classes_", None)
-    if classes is None and own is not None and len(own):  # CatBoost's regressors list none
+    if classes is None and own is not None and len(own):  # CatBoost's regressors list none.
         classes = own
     if classes is None and prior is None and _problem(estimator, labels, task) == "regression":
         cells = pd.Series([-1.0, 1.0]) if labels is None else labels
@@ -48,12 +51,15 @@ def read_target(
 
 
 def _problem(estimator: Any, labels: pd.Series | None, task: Problem | None) -> Problem:
-    if task:
-        return task
+    stated = task or libraries.declared_problem(estimator)
+    if stated:
+        return stated
     if hasattr(estimator, "predict_proba"):
         return "classification"
-    # A `predict` with no classes behind it gives numbers, however few the labels' values are.
-    return "regression" if labels is None or hasattr(estimator, "fit") else infer_problem(labels)
+    # An estimator that can be fitted and has no classes gives numbers, however few their values.
+    if labels is None or hasattr(estimator, "fit"):
+        return "regression"
+    return infer_problem(labels)
 
 
 def _names(classes: Sequence[Any] | None, labels: pd.Series | None, prior: Any) -> list[Scalar]:
@@ -70,9 +76,10 @@ def _names(classes: Sequence[Any] | None, labels: pd.Series | None, prior: Any) 
 
 
 def _counts(names: list[Scalar], labels: pd.Series) -> np.ndarray:
-    """Rows of each class, or half a row for one that the labels happen to lack."""
+    """Count the rows of each class. A class that the labels lack counts as half a row."""
     codes = Codes(names).of(labels)
-    if (strange := np.isnan(codes)).any():
+    strange = np.isnan(codes)
+    if strange.any():
         found = f"The labels {listing(labels[strange].unique().tolist())} are not among"
         if strange.mean() > MAX_UNKNOWN_SHARE:
             raise TabtideError(
