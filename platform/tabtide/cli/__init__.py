@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from tabtide.cli import evaluate, experiments, listing, predict, prompt, submit, sweep, train
+from tabtide.cli import evaluate, experiments, listing, predict, prompt, submit, sweep, train, wrap
 from tabtide.cli.console import fail
 from tabtide.errors import TabtideError
 
@@ -17,6 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(train.train)
+app.command()(wrap.wrap)
 app.command()(predict.predict)
 app.command()(evaluate.evaluate)
 app.command()(experiments.run)
