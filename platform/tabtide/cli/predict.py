@@ -1,6 +1,9 @@
 """The command that predicts a user's table, and adapts to it."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -12,7 +15,20 @@ from tabtide.errors import TabtideError, listing
 if TYPE_CHECKING:
     import pandas as pd
 
-    from tabtide.adapter import Adapter
+    from tabtide.deployment.deployment import Deployment
+    from tabtide.deployment.table_predictor import TablePredictor
+
+Method = Annotated[str | None, Option(help="A name from `tabtide list`.", show_default="auto")]
+IdColumn = Annotated[
+    str | None,
+    Option("--id", metavar="COLUMN", help="Names each row, so that labels can be joined to it."),
+]
+TimeColumn = Annotated[
+    str | None, Option(metavar="COLUMN", help="Each row's date, by which the history is divided.")
+]
+ByColumn = Annotated[
+    str | None, Option(metavar="COLUMN", help="Adapt to each of this column's values separately.")
+]
 
 
 def predict(
@@ -20,28 +36,108 @@ def predict(
     table: options.Table,
     *,
     out: Annotated[Path, Option(help="The file for the predictions: CSV, TSV, Parquet or xlsx.")],
-    method: Annotated[
-        str | None, Option(help="A name from `tabtide list`.", show_default="auto")
-    ] = None,
+    method: Method = None,
     objective: options.Objective = None,
+    coverage: options.Coverage = None,
     state: Annotated[
-        Path | None, Option(help="A folder that carries the adapter from file to file.")
+        Path | None, Option(help="A folder that carries the adapter and its history.")
     ] = None,
+    id_column: IdColumn = None,
+    time: TimeColumn = None,
+    by: ByColumn = None,
     keep: Annotated[
         list[str] | None, Option(metavar="COLUMNS", help="Copy these columns to the output.")
     ] = None,
+    set_aside: Annotated[
+        bool, Option("--set-aside", help="Give a row with a bad cell its reason, and go on.")
+    ] = False,
     read: options.Read = None,
     imputer: options.Imputer = None,
     rename: options.Rename = None,
     absent: options.Absent = None,
+    repair: options.Repair = None,
+    confirm: options.Confirm = None,
+    forbid: options.Forbid = None,
+    fail_on_alert: options.FailOnAlert = False,
     settings: options.Settings = None,
-    batch_size: options.BatchSize = 512,
+    batch_size: Annotated[
+        int | None,
+        Option(min=1, help="Rows that the method meets at a time.", show_default="all, or 512"),
+    ] = None,
+    estimator: options.Estimator = None,
+    device: options.Device = None,
     force: options.Force = False,
 ) -> None:
     """Predict a table in its own order, and adapt to it on the way."""
-    from tabtide.data.files.writing import table_suffix, write_pieces
-    from tabtide.deployment.state_folder import Daily, turn
+    from tabtide import storage
+    from tabtide.data.files.reading import read_pieces
+    from tabtide.data.files.writing import write_pieces
+    from tabtide.deployment.deployment import Deployment
+    from tabtide.deployment.table_predictor import piece_rows
+
+    _check_output(out, table, force)
+    model = options.open_model(model_dir, estimator, device)
+    names = model.schema.names
+    asked = asked_settings(
+        method,
+        settings,
+        imputer,
+        objective=objective,
+        coverage=coverage,
+        id=id_column,
+        time=time,
+        by=by,
+        rename=options.pairs(rename) if rename else None,
+        absent=options.names(absent, names) if absent else None,
+        repair=repair,
+        confirm=options.names(confirm, names) if confirm else None,
+        forbid=options.names(forbid, names) if forbid else None,
+        fail_on_alert=fail_on_alert,
+    )
+    dialect = options.dialect(read).model_dump()
+
+    def pieces() -> Iterator["pd.DataFrame"]:
+        verbatim = [*deployment.verbatim_columns, *(keep or ()), *options.names(keep)]
+        return map(
+            model.schema.table, read_pieces(table, piece_rows(batch_size), text=verbatim, **dialect)
+        )
+
+    with ExitStack() as stack:
+        folder = state or Path(stack.enter_context(TemporaryDirectory(prefix="tabtide-")))
+        deployment = Deployment(model, folder, asked)
+        stack.callback(deployment.close)
+        # The predictions are written before the state is committed, and get their name after it.
+        # If either fails or is killed, the same command can therefore be given again.
+        with (
+            storage.atomic(out, overwrite=force) as draft,
+            deployment.predicting(pieces, table.name, batch_size, set_aside) as predictor,
+        ):
+            try:
+                write_pieces((_predict(predictor, piece, keep) for piece in pieces()), draft)
+            except OSError as error:
+                if error.filename == str(draft):
+                    error.filename = str(out)
+                raise
+            _check_output(out, table, force)
+        _tell(deployment, predictor, out)
+
+
+def asked_settings(
+    method: str | None, settings: list[str] | None, imputer: str | None, **others: Any
+) -> dict[str, Any]:
+    """The settings of a deployment that the options give. The state remembers the rest."""
     from tabtide.methods import DEFAULT_METHOD
+
+    asked = {name: value for name, value in others.items() if value is not None}
+    if method or settings:
+        asked["method"] = {"name": method or DEFAULT_METHOD, **options.settings(settings)}
+    if imputer:
+        asked["imputer"] = options.value(imputer)
+    return asked
+
+
+def _check_output(out: Path, table: Path, force: bool) -> None:
+    from tabtide.data.files.writing import table_suffix
 
     table_suffix(out)
     if out.exists() and table.exists() and out.samefile(table):
@@ -50,48 +146,50 @@ def predict(
         raise TabtideError(f"--out would become a shard of {table}. Choose another folder.")
     if out.exists() and not force:
         raise options.refuse_overwrite(out)
-    model = options.open_model(model_dir)
-    verbatim = [*model.schema.worded, *(keep or ()), *options.names(keep)]
-    chosen = {"name": method or DEFAULT_METHOD, **options.settings(settings)}
-    asked: dict[str, Any] = {
-        "method": chosen if method or settings else None,
-        "objective": objective,
-        "imputer": imputer and options.value(imputer),
-    }
-    with options.open_pieces(table, read, verbatim, batch_size) as pieces, turn(state):
-        daily = Daily.resume(state, model, {key: value for key, value in asked.items() if value})
-        daily.adapter.declare(
-            rename=options.pairs(rename) if rename else None,
-            absent=options.names(absent, model.schema.names) if absent else None,
-        )
-        new = not state or daily.admit(pieces())
-        before = daily.adapter.rows_seen
-        write_pieces((_predict(daily.adapter, each, keep, batch_size) for each in pieces()), out)
-        if state and new:
-            daily.save(state)
-    say(f"Wrote {daily.adapter.rows_seen - before:,} predictions to {out}")
-    if not new:
-        say("This table was seen before, so the state is unchanged.")
-    _tell(daily.adapter)
 
 
 def _predict(
-    adapter: "Adapter", frame: "pd.DataFrame", keep: list[str] | None, batch_size: int
+    predictor: "TablePredictor", frame: "pd.DataFrame", keep: list[str] | None
 ) -> "pd.DataFrame":
+    """A piece of the output: the id, the kept columns, the predictions, and any reasons."""
+    import pandas as pd
+
     from tabtide.data.headers import find_header
 
-    names = options.names(keep, frame.columns)
-    kept = frame[list(dict.fromkeys(find_header(frame, name, "column to keep") for name in names))]
-    predictions = adapter.step(frame, batch_size)
+    headers = [
+        find_header(frame, name, "column to keep") for name in options.names(keep, frame.columns)
+    ]
+    predictions = predictor.predict(frame)
+    id_name = predictor.streams.settings["id"]
+    if id_name is not None and find_header(frame, id_name) not in headers:
+        headers.insert(0, find_header(frame, id_name))
+    bad_rows = predictions.attrs.pop("set_aside")
+    if predictor.set_aside:
+        reasons: list[str | None] = [None] * len(frame)
+        for row in bad_rows:
+            reasons[row["position"]] = f"Column {row['column']!r}: {row['reason']}"
+        predictions["set_aside"] = pd.array(reasons, dtype="string")
+    kept = frame[list(dict.fromkeys(headers))]
     if clash := kept.columns.intersection(predictions.columns).tolist():
         raise TabtideError(f"--keep cannot copy {listing(clash)}: the output has that column.")
     return kept.join(predictions)
 
 
-def _tell(adapter: "Adapter") -> None:
+def _tell(deployment: "Deployment", predictor: "TablePredictor", out: Path) -> None:
     from tabtide.methods.method import describe_insights
 
-    mix, moved = describe_insights(adapter.insights())
+    counts = predictor.counts
+    say(f"Wrote {counts.predicted:,} predictions to {out}")
+    if counts.set_aside:
+        say(
+            f"Set aside {counts.set_aside:,} of the rows, and the column set_aside says why. "
+            f"The first has in column {counts.first_reasons[0]}"
+        )
+    if counts.repeated and not counts.new:
+        say("This table was seen before, so the state is unchanged.")
+    elif counts.repeated:
+        say(f"{counts.repeated:,} rows were seen before, and got the same predictions again.")
+    mix, moved = describe_insights(deployment.insights())
     if mix:
         say(f"Estimated class mix: {mix}")
     if moved:

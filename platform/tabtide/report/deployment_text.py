@@ -1,0 +1,226 @@
+"""A deployment's history in words and tables, for the page and for the command line."""
+
+import math
+from typing import Any, Literal, NamedTuple
+
+import pandas as pd
+
+from tabtide.checks.drift import ColumnDrift, describe_moved
+from tabtide.deployment.history import History
+from tabtide.report.tables import METRIC_NAMES, Table
+
+RECENT_LABELS = 500
+"""The recent score is taken over the latest periods that together have this many labels."""
+MATERIAL_LOSS = 0.02
+MATERIAL_ERROR_RATIO = 1.1
+"""A score counts as worse once it is 2 points lower, and an error once it is 10% higher."""
+MAX_KEYS = 30
+
+_ALERT_KINDS = {
+    "absent": "absent from the table",
+    "unit": "in another unit",
+    "sign": "of the opposite sign",
+    "swap": "swapped with another column",
+    "recoded": "coded in a new way",
+    "stuck": "stuck at one value",
+    "noise": "unrelated to the other columns",
+    "missing_code": "filled with a code for missing",
+}
+
+
+class Finding(NamedTuple):
+    """One of the report's three questions, with a short answer and its grounds."""
+
+    question: str
+    answer: str
+    detail: str
+    tone: Literal["good", "bad", "neutral"] = "neutral"
+
+
+def findings(history: History) -> list[Finding]:
+    """Whether the model is getting worse, whether tabtide helps, and which column is to blame."""
+    return [_getting_worse(history), _helping(history), _column_to_blame(history)]
+
+
+def score_text(value: float, metric: str) -> str:
+    """A share in percent, or an error to about three digits. Empty if it is unknown."""
+    if math.isnan(value):
+        return ""
+    if metric != "mae":
+        return f"{value:.1%}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def metric_name(history: History) -> str:
+    """What the report calls its metric."""
+    return "mean error" if history.metric == "mae" else METRIC_NAMES[history.metric]
+
+
+def period_name(history: History, period: Any) -> str:
+    """A period as it stands in a sentence."""
+    prefix = {"batch": "batch ", "week": "the week of "}.get(history.period, "")
+    return "the rows with no date" if period == "no date" else f"{prefix}{period}"
+
+
+def period_table(history: History) -> Table:
+    """The main columns of the history, as text."""
+    metric = history.metric
+    rows = []
+    for row in history.table.to_dict("records"):
+        name = f"{row['period']} {row.get('file', '')}".strip()
+        scores = [score_text(row[each], metric) for each in (metric, f"unadapted_{metric}")]
+        counts = [f"{row['rows']:,}", f"{row['labelled']:,}"]
+        rows.append([name, *counts, *scores, _estimate(row, metric), row["alerts"], row["suspect"]])
+    header = [history.period, "rows", "labelled", metric_name(history), "without tabtide"]
+    header += ["estimate (range)", "alerts", "suspect column"]
+    return Table(f"By {history.period}", header, rows)
+
+
+def alert_table(history: History) -> Table:
+    """Each alert with the first and last period in which it was raised."""
+    periods: dict[tuple[str, str, str], list[Any]] = {}
+    for period, summary in zip(
+        history.table["period"], history.totals.served.values(), strict=True
+    ):
+        for alert in summary.alerts:
+            periods.setdefault(alert, []).append(period)
+    rows = []
+    for (column, kind, action), raised in periods.items():
+        rows.append([column, _ALERT_KINDS.get(kind, kind), action, str(raised[0]), str(raised[-1])])
+    return Table("Alerts", ["column", "it was", "action", "first", "last"], rows)
+
+
+def key_table(history: History) -> Table:
+    """The volume and real score of the largest keys. It has no rows if there are no keys."""
+    metric, rows = history.metric, []
+    for key, count in list(history.keys.items())[:MAX_KEYS] if any(history.keys) else ():
+        labelled = history.totals.labelled_by_key.get(key)
+        scores = labelled.scores() if labelled else {}
+        texts = [score_text(scores.get(name, math.nan), metric) for name in _pair(metric)]
+        rows.append(
+            [key or "(none)", f"{count:,}", f"{labelled.rows if labelled else 0:,}", *texts]
+        )
+    by = str(history.settings.get("by"))
+    return Table(
+        f"By {by}", [by, "rows", "labelled", metric_name(history), "without tabtide"], rows
+    )
+
+
+def _pair(metric: str) -> tuple[str, str]:
+    return metric, f"unadapted_{metric}"
+
+
+def _estimate(row: dict[Any, Any], metric: str) -> str:
+    middle, low, high = (
+        score_text(row[f"estimated_{metric}{end}"], metric) for end in ("", "_low", "_high")
+    )
+    return f"{middle} ({low} to {high})" if middle else ""
+
+
+def _is_worse(value: float, reference: float, metric: str, labels: float = math.inf) -> bool:
+    """Whether a score on this many labels is worse by a margin that matters and is not chance."""
+    if metric == "mae":
+        return value > reference * max(MATERIAL_ERROR_RATIO, 1 + 2 / math.sqrt(labels))
+    return value < reference - max(MATERIAL_LOSS, 0.9 / math.sqrt(labels))
+
+
+def _getting_worse(history: History) -> Finding:
+    question = "Is the model getting worse?"
+    metric, name, table = history.metric, metric_name(history), history.table
+    labelled = table[table["labelled"] > 0]
+    latest = table.iloc[-1].to_dict()
+    outlook = ""
+    if estimate := _estimate(latest, metric):
+        outlook = f" The estimate for {period_name(history, latest['period'])} is {estimate}."
+
+    reference, when = latest[f"validation_{metric}"], "at validation"
+    if math.isnan(reference) and len(labelled) > 1:
+        first = labelled.iloc[0]
+        reference, when = first[metric], f"in {period_name(history, first['period'])}"
+        labelled = labelled.iloc[1:]
+    if math.isnan(reference):
+        detail = "The model has no validation score, so labels for two periods are needed."
+        return Finding(question, "Not known yet.", detail + outlook)
+
+    against = f"{score_text(reference, metric)} {when}"
+    best_case = latest[f"estimated_{metric}_{'low' if metric == 'mae' else 'high'}"]
+    looks_worse = _is_worse(best_case, reference, metric)
+    if labelled.empty:
+        detail = f"No labels have been joined to predictions. Its {name} was {against}.{outlook}"
+        if looks_worse:
+            return Finding(question, "Probably.", detail, "bad")
+        return Finding(question, "Not known yet.", detail)
+
+    span, score, count = _recent_score(history, labelled)
+    detail = f"Its {name} was {score_text(score, metric)} {span}, against {against}.{outlook}"
+    if _is_worse(score, reference, metric, count):
+        return Finding(question, "Yes.", detail, "bad")
+    if looks_worse:
+        return Finding(question, "Probably.", detail, "bad")
+    if _is_worse(score, reference, metric):
+        return Finding(question, "Too few labels to tell.", detail)
+    return Finding(question, "No.", detail, "good")
+
+
+def _recent_score(history: History, labelled: pd.DataFrame) -> tuple[str, float, int]:
+    """The latest labelled periods in words, the score over them, and their number of labels."""
+    names = labelled["period"].tolist()
+    earlier = list(history.totals.labelled.values())[-len(names) :]
+    totals, first = earlier.pop(), names[-1]
+    while earlier and totals.rows < RECENT_LABELS:
+        totals += earlier.pop()
+        first = names[len(earlier)]
+    span = f"in {period_name(history, names[-1])}"
+    if first != names[-1]:
+        span = f"from {period_name(history, first)} to {period_name(history, names[-1])}"
+    return span, totals.scores()[history.metric], totals.rows
+
+
+def _helping(history: History) -> Finding:
+    question = "Is tabtide helping?"
+    metric, periods = history.metric, list(history.totals.labelled.values())
+    if not periods:
+        advice = "" if history.settings["id"] else " They can be joined only if rows have ids."
+        return Finding(question, "Not known yet.", f"Only labels can show this.{advice}")
+    totals = sum(periods[1:], periods[0])
+    served, unadapted = (totals.scores()[name] for name in _pair(metric))
+    gains = history.table[metric] - history.table[f"unadapted_{metric}"]
+    gain = served - unadapted
+    if metric == "mae":
+        gains, gain = -gains, -gain / max(unadapted, 1e-12)
+    detail = (
+        f"On {totals.rows:,} labelled rows, the {metric_name(history)} was "
+        f"{score_text(served, metric)} with tabtide and {score_text(unadapted, metric)} without."
+    )
+    if len(periods) > 1:
+        detail += f" It was better in {(gains > 0).sum()} of {len(periods)} periods."
+    if abs(gain) < max(0.005, 0.5 / math.sqrt(totals.rows)):
+        return Finding(question, "No clear difference.", detail)
+    return (
+        Finding(question, "Yes.", detail, "good")
+        if gain > 0
+        else Finding(question, "No.", detail, "bad")
+    )
+
+
+def _column_to_blame(history: History) -> Finding:
+    question = "Which column is to blame?"
+    latest = history.table.iloc[-1]
+    when, column = period_name(history, latest["period"]), latest["suspect"]
+    if not column:
+        detail = f"In {when}, no column was broken or far from the training data."
+        if history.table["alerts"].any():
+            detail += " Earlier periods had alerts."
+        return Finding(question, "None.", detail, "good")
+    summary = list(history.totals.served.values())[-1]
+    for name, kind, action in summary.alerts:
+        if name == column:
+            detail = f"In {when} it was {_ALERT_KINDS.get(kind, kind)}, and tabtide {action} it."
+            return Finding(question, f"{column}.", detail, "bad")
+    drift = ColumnDrift(history.model.schema, history.model.summaries)
+    shift = [each for each in drift.by_column(summary.drift) if each["column"] == column]
+    detail = (
+        f"From the training data to {when}: {describe_moved(shift)}. Of the columns that moved, "
+        "this one matters most to the model. A move need not do harm."
+    )
+    return Finding(question, f"Possibly {column}.", detail)
