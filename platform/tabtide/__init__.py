@@ -6,17 +6,30 @@ from typing import TYPE_CHECKING, Any
 from tabtide.errors import TabtideError, UnsupportedError
 
 if TYPE_CHECKING:
-    from tabtide.api import Adapter, Model, adapt, evaluate, load, read_table, train, wrap
+    from tabtide.api import (
+        Adapter,
+        Deployment,
+        Model,
+        adapt,
+        deploy,
+        evaluate,
+        load,
+        read_table,
+        train,
+        wrap,
+    )
     from tabtide.estimator import TabtideClassifier, TabtideRegressor
 
 __all__ = [
     "Adapter",
+    "Deployment",
     "Model",
     "TabtideClassifier",
     "TabtideError",
     "TabtideRegressor",
     "UnsupportedError",
     "adapt",
+    "deploy",
     "evaluate",
     "load",
     "read_table",

@@ -17,6 +17,9 @@ from tabtide.data.splits import split_validation
 from tabtide.data.target import Problem
 from tabtide.data.type_inference import Kind
 from tabtide.decisions.objectives import Objective
+from tabtide.deployment.deployment import Deployment as Deployment
+from tabtide.deployment.deployment import deploy as deploy
+from tabtide.deployment.state_folder import latest_adapter
 from tabtide.errors import TabtideError
 from tabtide.evaluation import metrics
 from tabtide.evaluation.comparison import evaluate as evaluate
@@ -160,7 +163,8 @@ def load(path: str | PathLike[str], estimator: Any = None, *, device: str | None
         place(model.backbone, device)
         return Adapter.read(folder, model) if kind == "adapter" else model
 
-    return storage.load(Path(path), read)
+    saved = storage.load(Path(path), read)
+    return latest_adapter(saved, Path(path)) if isinstance(saved, Adapter) else saved
 
 
 def _opened(

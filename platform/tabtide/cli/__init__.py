@@ -7,7 +7,18 @@ import sys
 
 import typer
 
-from tabtide.cli import evaluate, experiments, listing, predict, prompt, submit, sweep, train, wrap
+from tabtide.cli import (
+    deployment,
+    evaluate,
+    experiments,
+    listing,
+    predict,
+    prompt,
+    submit,
+    sweep,
+    train,
+    wrap,
+)
 from tabtide.cli.console import fail
 from tabtide.errors import TabtideError
 
@@ -25,6 +36,8 @@ app.command()(sweep.sweep)
 app.command()(experiments.report)
 app.command()(prompt.prompt)
 app.command("list")(listing.list_names)
+for command in (deployment.learn, deployment.history, deployment.undo):
+    app.command(rich_help_panel="In production")(command)
 for command in (submit.submit, submit.status, submit.logs, submit.stop, submit.fetch):
     app.command(rich_help_panel="On a cluster")(command)
 

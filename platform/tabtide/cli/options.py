@@ -1,8 +1,6 @@
 """Arguments that several commands share, and their parsing."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -121,22 +119,6 @@ def dialect(read: list[str] | None) -> "Dialect":
     from tabtide.data.files.reading import Dialect
 
     return Dialect.parse(pairs(read), "--read")
-
-
-@contextmanager
-def open_pieces(
-    path: Path, read: list[str] | None, text: list[str], batch_size: int
-) -> Iterator[Callable[[], Iterable["pd.DataFrame"]]]:
-    """Yield a call that goes through a table: a file at once, a folder of shards as a stream."""
-    if not path.is_dir():
-        frame = open_table(path, read, text)
-        yield lambda: [frame]
-        return
-    from tabtide.cluster.connection import connect
-    from tabtide.cluster.shards import PIECE_ROWS, stream
-
-    with connect():
-        yield lambda: stream(path, math.ceil(PIECE_ROWS / batch_size) * batch_size, text)
 
 
 def open_estimator(path: Path | None) -> Any:
