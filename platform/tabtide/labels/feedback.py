@@ -1,6 +1,6 @@
 """Late labels as a method receives them, and a bounded window of the latest."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,11 +36,13 @@ class LabelWindow(RowBuffer):
         super().__init__(arrays)
         self.limit = limit
 
-    def add(self, feedback: Feedback, **arrays: np.ndarray) -> np.ndarray:
+    def add(
+        self, feedback: Feedback, arrays: Mapping[str, np.ndarray], outcomes: Collection[str] = ()
+    ) -> np.ndarray:
         """Store the labels, with these arrays for their rows. Mark the rows that were news.
 
-        The window holds `keys`, `positions` and `labels` beside `arrays`. A correction changes the
-        label alone, and a repeat changes nothing.
+        The window holds `keys`, `positions` and `labels` beside `arrays`. A correction replaces
+        the label and the arrays named in `outcomes`, and a repeat changes nothing.
         """
         places = np.full(len(feedback.keys), -1)
         if len(self):
@@ -50,13 +52,15 @@ class LabelWindow(RowBuffer):
         if not new.all():
             corrected = ~new & (self["labels"][places] != feedback.labels)
             self["labels"][places[corrected]] = feedback.labels[corrected]
+            for name in outcomes:
+                self[name][places[corrected]] = arrays[name][corrected]
         if len(self) >= self.limit and new.any():
             # Older rows have left the window, or would leave it at once.
             new &= feedback.positions >= self["positions"].min()
         if new.any():
             own = {"keys": feedback.keys, "positions": feedback.positions}
             own["labels"] = feedback.labels
-            self.append({name: values[new] for name, values in (own | arrays).items()})
+            self.append({name: values[new] for name, values in {**own, **arrays}.items()})
         # Rows are dropped a tenth at a time, so that one label does not copy the whole window.
         if len(self) > self.limit + self.limit // 10:
             self.keep(self.in_order()[-self.limit :])
@@ -65,3 +69,8 @@ class LabelWindow(RowBuffer):
     def in_order(self) -> np.ndarray:
         """The window's rows from the oldest to the latest, however their labels arrived."""
         return np.lexsort((self["keys"], self["positions"]))
+
+
+def recency_weights(count: int, half_weight_age: float) -> np.ndarray:
+    """Weights for rows from the oldest to the latest. They fall slowly, as one over the age."""
+    return 1 / (1 + np.arange(count)[::-1] / half_weight_age)

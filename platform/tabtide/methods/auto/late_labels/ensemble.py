@@ -1,7 +1,7 @@
 """Corrects `auto`'s scores with late labels, through a weighted average of four experts.
 
 1. The scores as `auto` gives them without labels.
-2. Those scores, recalibrated on the last few dozen labels. The labels correct the level, and
+2. Those scores, recalibrated on the latest labels. The labels correct the level, and
    whatever the unlabelled rows have shown since then carries it up to today.
 3. A linear model of the cells and the model's margins.
 4. Trees that are boosted from the model's margins.
@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 
 from tabtide.data.rows import Rows
-from tabtide.labels.feedback import Feedback, LabelWindow
-from tabtide.methods.auto.late_labels.experts import FeatureExperts, recency_weights
+from tabtide.labels.feedback import Feedback, LabelWindow, recency_weights
+from tabtide.methods.auto.late_labels.experts import FeatureExperts
 from tabtide.methods.auto.late_labels.linear import Recalibration
-from tabtide.methods.auto.late_labels.margins import to_margins, to_scores
+from tabtide.methods.auto.late_labels.margins import is_regression, to_margins, to_scores
 from tabtide.methods.auto.late_labels.stacking import stacking_weights
 from tabtide.methods.auto.late_labels.support import Support
 from tabtide.models.model import Model
@@ -33,8 +33,8 @@ MIN_LABELS = 10
 """Fewer labels than this change nothing. It is also how many new ones renew the weights."""
 REFIT_SHARE = 0.05
 """The linear model and the trees are fitted anew when this share of the window has changed."""
-LEVEL_HALF_LIFE = 25
-"""In labelled rows, for the recalibration."""
+QUANTITY_HALF_LIFE, CLASS_HALF_LIFE = 25, 500
+"""In labelled rows, for the recalibration. A class says far less about the level than a number."""
 STACKING_HALF_WEIGHT_AGE = 500
 RECENT_ROWS = 2048
 """The latest rows whose scores are compared with those of the labelled rows."""
@@ -76,7 +76,11 @@ class LateLabels:
         scores = adapted.astype(float)
         for weight, expert in zip(self._weights[1:], learnt, strict=True):
             scores += (weight * trust)[:, None] * (expert - adapted)
-        prior = scores.mean(axis=0) if self._outputs > 1 else None
+        prior = None
+        if is_regression(scores):
+            trace["disagreement"] = np.std([adapted, *learnt], axis=0)[:, 0]
+        else:
+            prior = scores.mean(axis=0)
         return output._replace(scores=scores, decisions=None, prior=prior, trace=trace)
 
     def learn(self, feedback: Feedback) -> None:
@@ -84,7 +88,7 @@ class LateLabels:
         names = {"model_scores", "adapted_scores", "expert_scores"} & feedback.served.keys()
         served = {name: feedback.served[name] for name in sorted(names)}
         cells = feedback.rows.cells.astype(np.float32)
-        changes = int(self._window.add(feedback, cells=cells, **served).sum())
+        changes = int(self._window.add(feedback, {"cells": cells, **served}).sum())
         self._changes_since_fit += changes
         self._changes_since_weights += changes
         new_class = feedback.served["scores"].shape[1] > self._outputs
@@ -176,8 +180,9 @@ class LateLabels:
         return FeatureExperts.fit(rows, model_scores, self._window["labels"][order], self._seed)
 
     def _fit_level(self, order: np.ndarray) -> Recalibration:
-        latest = order[-8 * LEVEL_HALF_LIFE :]
-        weights = 0.5 ** (np.arange(len(latest))[::-1] / LEVEL_HALF_LIFE)
+        half_life = QUANTITY_HALF_LIFE if self._outputs == 1 else CLASS_HALF_LIFE
+        latest = order[-6 * half_life :]
+        weights = 0.5 ** (np.arange(len(latest))[::-1] / half_life)
         margins = to_margins(self._scores("adapted_scores", latest))
         return Recalibration.fit(margins, self._window["labels"][latest], weights)
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from tabtide.data.rows import Rows
+from tabtide.labels.feedback import recency_weights
 from tabtide.methods.auto.late_labels.features import Features
 from tabtide.methods.auto.late_labels.linear import LinearModel, Recalibration
 from tabtide.methods.auto.late_labels.margins import to_margins, to_scores
@@ -13,11 +14,6 @@ from tabtide.methods.auto.late_labels.trees import Trees
 
 HALF_WEIGHT_AGE = 2000
 """A label has half the weight of the latest when this many labelled rows have followed it."""
-
-
-def recency_weights(count: int, half_weight_age: float = HALF_WEIGHT_AGE) -> np.ndarray:
-    """Weights for rows from the oldest to the latest. They fall slowly, as one over the age."""
-    return 1 / (1 + np.arange(count)[::-1] / half_weight_age)
 
 
 @dataclass(frozen=True)
@@ -32,7 +28,7 @@ class FeatureExperts:
     @classmethod
     def fit(cls, rows: Rows, model_scores: np.ndarray, labels: np.ndarray, seed: int) -> Self:
         """Fit to labelled rows, given from the oldest to the latest."""
-        margins, weights = to_margins(model_scores), recency_weights(len(labels))
+        margins, weights = to_margins(model_scores), recency_weights(len(labels), HALF_WEIGHT_AGE)
         features = Features.fit(rows)
         outputs = margins.shape[1]
         linear = LinearModel.fit(features.for_lines(rows, margins), labels, weights, outputs)

@@ -8,7 +8,7 @@ from tabtide.models.output import normalise
 
 EFFECTIVE_ROWS = 200
 """Neighbouring rows err alike, so any number of labels counts as at most this many."""
-PRIOR_PRECISION = 1.0
+PRIOR_PRECISION = 2.0
 """Of the normal prior that holds the logarithms of the weights together."""
 
 

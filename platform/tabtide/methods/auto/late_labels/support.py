@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 BINS = 8
-MAX_ROWS = 500
+MAX_ROWS = 100
 """More labels than this count as this many, so that a rare kind of row is not set apart."""
 NO_TRUST, FULL_TRUST = 0.1, 0.3
 """Ratios of the labelled rows that a bin holds to those that it would hold by chance."""

@@ -1,0 +1,140 @@
+"""Prediction sets: the classes whose probability passes one threshold (Sadinle et al., 2019).
+
+The nonconformity score is the log odds against the true class. The calibration rows are weighted
+to the class mix of the stream, as Podkopaev and Ramdas (2021) do under label shift.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tabtide.data.rows import Rows
+from tabtide.data.source import Labelled
+from tabtide.data.target import Target
+from tabtide.decisions.quantiles import CENTRES, LIMIT, LabelledScores, bins, histogram
+from tabtide.labels.feedback import Feedback
+from tabtide.models.calibration import TINY, Calibration, estimate_class_mix
+from tabtide.models.model import Model
+from tabtide.models.output import Output, normalise, softmax
+
+MEMORY = 256
+"""The rows after which a batch's weight in the class mix has fallen by a factor of e."""
+SOURCE_ROWS = 32
+"""The source's class mix counts as this many rows in each estimate."""
+
+
+def summarise(model: Model, calibration: Labelled) -> dict[str, Any]:
+    """For each class, a histogram of its rows' scores, with and without the model's calibration."""
+    rows, labels = calibration
+    logits = model.backbone.outputs(rows).astype(float)
+    probabilities = {
+        "raw": softmax(logits),
+        "calibrated": Calibration.of(model).probabilities(logits),
+    }
+    summary = {}
+    for name, p in probabilities.items():
+        counts = np.zeros((len(model.classes), len(CENTRES)), dtype=np.uint16)
+        np.add.at(counts, (labels, bins(_odds_against(p[np.arange(len(p)), labels]))), 1)
+        summary[name] = counts
+    return summary
+
+
+class Sets:
+    """The stage that adds a boolean `in_<class>` for each class.
+
+    A set always holds the row's prediction and its likeliest class, so none is empty.
+
+    Args:
+        model: The model whose method gives the probabilities.
+        summary: From `summarise`. With None, the probabilities are taken at their word.
+        coverage: The share of the sets that are to hold the true class.
+        calibrated: Whether the method applies the model's calibration.
+    """
+
+    def __init__(
+        self, model: Model, summary: Mapping[str, Any] | None, coverage: float, calibrated: bool
+    ) -> None:
+        self._prior = model.prior
+        self._by_class = summary["calibrated" if calibrated else "raw"] if summary else None
+        self._labelled = LabelledScores(coverage)
+        self._recent = np.zeros(len(self._prior) if summary else len(CENTRES))
+        """Decayed counts of the latest rows: by class, or with no summary by expected score."""
+
+    def step(self, rows: Rows, output: Output, target: Target) -> Output:
+        """Add the sets, and follow the class mix."""
+        self._recent = self._with_batch(output)
+        return self._add_sets(output, target, self._recent)
+
+    def infer(self, rows: Rows, output: Output, target: Target) -> Output:
+        """The sets that `step` would give, with no change of state."""
+        return self._add_sets(output, target, self._with_batch(output))
+
+    def learn(self, feedback: Feedback) -> None:
+        """Move the threshold to the scores that the true classes had when they were served."""
+        true_class = (np.arange(len(feedback.labels)), feedback.labels)
+        outcome = {
+            "scores": _odds_against(feedback.served["scores"][true_class]),
+            "covered": feedback.served["in_set"][true_class] > 0,
+        }
+        if self._labelled.add(feedback, **outcome):
+            window = self._labelled.window
+            order = window.in_order()
+            self._labelled.renew(window["scores"][order], window["covered"][order])
+
+    def state_dict(self) -> dict[str, Any]:
+        """The recent class mix, and what labels have taught."""
+        return {"labelled": self._labelled.state_dict(), "recent": self._recent}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Continue from where `state_dict` was taken."""
+        self._labelled.load_state_dict(state["labelled"])
+        self._recent = state["recent"]
+
+    def _with_batch(self, output: Output) -> np.ndarray:
+        p = output.scores
+        if self._by_class is None:
+            latest = histogram(_odds_against(p.ravel()), p.ravel())
+        elif output.prior is not None:
+            latest = len(p) * output.prior[: len(self._prior)]
+        else:
+            known = p[:, : len(self._prior)] + TINY
+            latest = len(p) * estimate_class_mix(known, self._prior, SOURCE_ROWS, tolerance=1e-3)
+        return np.exp(-len(p) / MEMORY) * self._recent + latest
+
+    def _add_sets(self, output: Output, target: Target, recent: np.ndarray) -> Output:
+        counts = recent
+        if self._by_class is not None:
+            mix = normalise(recent + SOURCE_ROWS * self._prior)
+            counts = _counts_under(self._by_class, self._prior, mix, output.prior is not None)
+        in_set = _odds_against(output.scores) <= self._labelled.threshold(counts)
+        each_row = np.arange(len(in_set))
+        in_set[each_row, output.scores.argmax(axis=1)] = True
+        in_set[each_row, output.predictions] = True
+        columns = {f"in_{name}": in_set[:, code] for code, name in enumerate(target.classes)}
+        return output._replace(trace={**output.trace, "in_set": in_set}).with_columns(columns)
+
+
+def _odds_against(p: np.ndarray) -> np.ndarray:
+    """log((1 - p) / p), held to the grid."""
+    p = p.astype(float)
+    return np.clip(np.log((1 - p + TINY) / (p + TINY)), -LIMIT, LIMIT)
+
+
+def _counts_under(
+    by_class: np.ndarray, prior: np.ndarray, mix: np.ndarray, reweighted: bool
+) -> np.ndarray:
+    """The histogram that the calibration rows would give under another class mix.
+
+    A method that estimates the mix has `reweighted` its probabilities by Bayes' rule, which moves
+    each class's log odds. A class with no calibration row gets the worst score.
+    """
+    classes, places = np.nonzero(by_class)
+    class_rows = by_class.sum(axis=1)
+    weights = by_class[classes, places] * mix[classes] / class_rows[classes]
+    scores = CENTRES[places]
+    if reweighted:
+        scores = scores + (_odds_against(mix) - _odds_against(prior))[classes]
+    counts = histogram(scores, weights)
+    counts[-1] += mix[class_rows == 0].sum()
+    return class_rows.sum() * counts
