@@ -4,10 +4,11 @@ import threading
 from collections.abc import Callable, Collection, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
 from tabtide import storage
 from tabtide.arguments import checked
@@ -16,6 +17,7 @@ from tabtide.checks.fault_check import FaultCheck
 from tabtide.data.headers import find_header
 from tabtide.data.rows import Rows
 from tabtide.data.target import Target
+from tabtide.decisions.conformal import conformal_stage
 from tabtide.decisions.decision import Decision, default_objective
 from tabtide.decisions.objectives import Objective
 from tabtide.errors import TabtideError, UnsupportedError
@@ -27,6 +29,8 @@ from tabtide.models.output import Output
 from tabtide.pipeline import Pipeline
 from tabtide.registry import Choice, Count, Seed
 from tabtide.storage import migrations, serialisation
+
+Coverage = Annotated[float, Field(gt=0, lt=1)]
 
 
 class Adapter:
@@ -45,6 +49,7 @@ class Adapter:
         rename: Mapping[str, str] | None = None,
         absent: Collection[str] = (),
         *,
+        coverage: float | None = None,
         check: bool = True,
         repair: bool | None = None,
         confirm: Collection[str] = (),
@@ -70,7 +75,11 @@ class Adapter:
         self.checks = None
         if check:
             self.checks = FaultCheck(model.schema, model.target, model.summaries, repair=False)
-        self.pipeline = Pipeline(model, self.checks, self.imputer, self.method, decision)
+        self.coverage, conformal = None, None
+        if coverage is not None:
+            self.coverage = checked("coverage", coverage, Coverage)
+            conformal = conformal_stage(model, self.coverage, self.method.calibrated)
+        self.pipeline = Pipeline(model, self.checks, self.imputer, self.method, decision, conformal)
         self.attachments: dict[str, bytes] = {}
         """Files of a format-1 `--state` folder, which are saved again with the adapter."""
         self._lock = threading.RLock()
@@ -223,6 +232,7 @@ class Adapter:
             "seed": self.seed,
             "rename": self.absence_check.rename,
             "absent": self.absence_check.absent,
+            "coverage": self.coverage,
             **(self.checks.settings if self.checks else {"check": False}),
         }
 

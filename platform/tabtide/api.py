@@ -108,6 +108,7 @@ def adapt(
     imputer: Choice = "native",
     rename: Mapping[str, str] | None = None,
     absent: Collection[str] = (),
+    coverage: float | None = None,
     check: bool = True,
     repair: bool | None = None,
     confirm: Collection[str] = (),
@@ -126,6 +127,7 @@ def adapt(
         imputer: How absent columns are filled.
         rename: For each header that has changed, the model's column that it holds.
         absent: Columns to do without, whatever else the batches have.
+        coverage: The share of the labels that intervals or sets are to hold, such as 0.9.
         check: Whether to check each batch for broken columns.
         repair: Whether to repair broken columns, or only to report them. By default `auto`
             repairs, and the other methods report.
@@ -143,6 +145,7 @@ def adapt(
         seed,
         rename,
         absent,
+        coverage=coverage,
         check=check,
         repair=repair,
         confirm=confirm,

@@ -10,6 +10,7 @@ from tabtide.checks.alerts import Alert
 from tabtide.checks.fault_check import FaultCheck
 from tabtide.data.columns import Scalar
 from tabtide.data.rows import Rows
+from tabtide.decisions.conformal import ConformalStage
 from tabtide.decisions.decision import Decision
 from tabtide.impute.imputer import Imputer
 from tabtide.labels.encoding import encode_labels, with_classes
@@ -24,7 +25,7 @@ MAX_BATCH = 8192
 
 
 class Pipeline:
-    """Checks and repairs the rows, imputes absent columns, scores, adapts and decides.
+    """Checks and repairs the rows, imputes absent columns, scores, adapts, decides, adds intervals.
 
     Each stage has `step`, which answers and learns, and `infer`, which only answers.
     """
@@ -36,6 +37,7 @@ class Pipeline:
         imputer: Imputer,
         method: Method,
         decision: Decision,
+        conformal: ConformalStage | None,
     ) -> None:
         self.model = model
         self.checks = checks
@@ -43,6 +45,7 @@ class Pipeline:
         self.method = method
         self.method_name = METHODS.name(method)
         self.decision = decision
+        self.conformal = conformal
         self.log = PredictionLog()
         self.rows_seen = 0
         self.new_classes: list[Scalar] = []
@@ -67,7 +70,7 @@ class Pipeline:
         if not len(known):
             return
         self.set_new_classes(new_classes)
-        if not self.method.uses_labels:
+        if not (self.method.uses_labels or self.conformal):
             return
         rows = rows[known]
         ids = None if ids is None else ids[known]
@@ -75,10 +78,12 @@ class Pipeline:
         current = self._predict(prepared, learn=False)
         feedback = self.log.join(rows, ids, encoded, prepared, current)
         self.method.learn(feedback)
+        if self.conformal:
+            self.conformal.learn(feedback)
 
     def _run(self, rows: Rows, learn: bool) -> Output:
         if not len(rows):
-            return Output(np.empty((0, self.target.outputs)))
+            return self._add_uncertainty(rows, Output(np.empty((0, self.target.outputs))), False)
         alerts: list[Alert] = []
         if self.checks:
             rows, alerts = self.checks.step(rows) if learn else self.checks.infer(rows)
@@ -91,7 +96,8 @@ class Pipeline:
 
     def _predict(self, rows: Rows, learn: bool) -> Output:
         output = self._score(rows, learn)
-        return self.decision.step(rows, output) if learn else self.decision.infer(rows, output)
+        output = self.decision.step(rows, output) if learn else self.decision.infer(rows, output)
+        return self._add_uncertainty(rows, output, learn)
 
     def _score(self, rows: Rows, learn: bool) -> Output:
         if len(rows) > MAX_BATCH and not self.method.takes_any_size:
@@ -101,6 +107,13 @@ class Pipeline:
             output = self.method.step(rows) if learn else self.method.infer(rows)
         output.check_finite(self.method_name)
         return output._replace(scores=widen(output.scores, self.target.outputs))
+
+    def _add_uncertainty(self, rows: Rows, output: Output, learn: bool) -> Output:
+        """Add prediction intervals or sets, if the user asked for a coverage."""
+        if not self.conformal:
+            return output
+        respond = self.conformal.step if learn else self.conformal.infer
+        return respond(rows, output, self.target)
 
     def set_new_classes(self, new_classes: list[Scalar]) -> None:
         """Name the classes that labels have added, in the order of their columns."""
@@ -130,6 +143,7 @@ class Pipeline:
             "checks": self.checks,
             "method": self.method,
             "decision": self.decision,
+            "conformal": self.conformal,
             "log": self.log,
         }
         return {name: stage for name, stage in stages.items() if stage is not None}

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from tabtide.checks import absence_cost, reference, renames
+from tabtide.data.calibration_rows import split_calibration
 from tabtide.data.source import Source
+from tabtide.decisions import conformal
 from tabtide.impute import IMPUTERS
 from tabtide.methods import METHODS, default_methods
 from tabtide.models import BACKBONES
@@ -31,7 +33,10 @@ class TrainingTask:
     def run(self, distributed: DistributedContext) -> Model:
         """Train on one of the workers. Only the first worker's model gets the summaries."""
         backbone = BACKBONES.create(self.backbone)
-        backbone.fit(self.source, self.seed, distributed)
+        source = self.source
+        if conformal.KEY in self.summaries:  # intervals need rows that did not tune the model
+            source, _ = split_calibration(source)
+        backbone.fit(source, self.seed, distributed)
         model = Model(self.source.schema, self.source.target, backbone)
         if distributed.rank == 0:
             prepare(model, self.source, self.summaries, self.seed)
@@ -44,14 +49,15 @@ def summary_keys(methods: Iterable[str], imputers: Iterable[str]) -> list[str]:
 
 
 def default_summaries(also: Iterable[str] = (), model: Model | None = None) -> list[str]:
-    """The summaries for the checks, for the imputers and cheap methods, and for those in `also`.
+    """The summaries for the checks, intervals, imputers, cheap methods, and methods in `also`.
 
     With a `model`, only its `default_methods` are among the cheap ones.
     """
     offered = default_methods(model) if model else METHODS
     methods = [name for name in offered if not METHODS[name].costly]
     methods += [name for name in also if METHODS[name] and name not in methods]
-    return [absence_cost.KEY, renames.KEY, reference.KEY, *summary_keys(methods, IMPUTERS)]
+    checks = [absence_cost.KEY, renames.KEY, reference.KEY]
+    return [*checks, conformal.KEY, *summary_keys(methods, IMPUTERS)]
 
 
 def prepare(model: Model, source: Source, keys: Iterable[str], seed: int) -> None:
@@ -72,5 +78,7 @@ def _summary(key: str, model: Model, source: Source, seed: int) -> Any:
     if kind == "imputer":
         return IMPUTERS[name].prepare(source)
     calibrate(model, source)
+    if key == conformal.KEY:
+        return conformal.prepare(model, source, seed)
     method = METHODS[name]
     return None if method.obstacle(model) else method.prepare(model, source, seed)

@@ -32,6 +32,8 @@ METHODS: "Registry[Method]" = Registry(
         "bbse": "tabtide.methods.bbse:BBSE",
         "tuned": "tabtide.methods.tuned:Tuned",
         "distpfn": "tabtide.methods.distpfn:DistPFN",
+        "online_platt": "tabtide.methods.online_platt:OnlinePlatt",
+        "retrain": "tabtide.methods.retrain:PeriodicRetraining",
     },
 )
 
