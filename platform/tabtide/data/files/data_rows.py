@@ -16,6 +16,7 @@ from tabtide.data.numbers import parse_numbers
 log = logging.getLogger(__name__)
 
 FOOTER_ROWS = 20
+_HELD_BYTES = 1 << 20
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal):?", re.IGNORECASE)
 
 
@@ -29,7 +30,7 @@ def data_blocks(header: Header, blocks: Iterable[pa.Table]) -> Iterator[pa.Table
         block = _without(block, [""] * width)
         if named > 1:  # Daily files are often joined end to end.
             block = _without(block, names)
-        if held is not None and len(block) > FOOTER_ROWS and held.nbytes > 1 << 20:
+        if held is not None and len(block) > FOOTER_ROWS and held.nbytes > _HELD_BYTES:
             yield _check_widths(held, named)
             held, is_whole = None, False
         held = block if held is None else pa.concat_tables([held, block])

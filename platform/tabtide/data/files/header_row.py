@@ -78,7 +78,7 @@ def _is_header(names: list[str], rows: list[Row]) -> bool:
         usual = max(kinds, key=kinds.__getitem__, default="empty")
         if usual in ("number", "date") and cell_kind(name) not in (usual, "empty"):
             return True
-        if usual in ("number", "date") and cell_kind(name) == usual:
+        if cell_kind(name) in ("number", "date"):
             numbers.append(name)
         elif cell_kind(name) == "text":
             levels = {cell.strip() for cell in cells} - {""}
