@@ -56,7 +56,7 @@ def test_a_given_table_is_the_validation_table():
 
 
 def test_training_sees_every_class():
-    frame = FRAME.assign(y=FRAME["y"].mask(FRAME.index < 20, FRAME.index + 2))
+    frame = FRAME.assign(y=FRAME["y"].mask(FRAME.index < 20, FRAME.index.to_numpy() + 2))
     assert split_validation(frame, "y")[0]["y"].nunique() == 22
 
 

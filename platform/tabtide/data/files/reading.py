@@ -160,7 +160,7 @@ def _read(path: Path, rows: int | None, text: set[str], dialect: Dialect) -> Ite
         with path.open("rb") as file:
             start = file.peek(1024)[:1024]
             encoding = dialect.encoding or json.detect_encoding(start)
-            if suffix in OTHER_TEXT_FORMATS or "\0" in start.decode(encoding, errors="ignore"):
+            if suffix in OTHER_TEXT_FORMATS or start.decode(encoding, "ignore").count("\0") > 4:
                 raise TabtideError(_OTHER_FORMAT)
             lines = DelimitedText(io.TextIOWrapper(file, encoding, "surrogateescape", newline=""))
             yield from _read_cells(lines, rows, text, dialect)
