@@ -98,7 +98,7 @@ def test_a_folder_is_read_in_pieces_with_every_shards_columns(tmp_path):
 @pytest.mark.parametrize("name", ["table.arff", "table.pdf", "table.pkl"])
 def test_another_format_is_refused_in_a_sentence(saved, name):
     content = pickle.dumps(TABLE) if name.endswith("pkl") else "@relation t\n@data\n1,2\n"
-    with pytest.raises(TabtideError, match="not one that tabtide reads. It reads CSV"):
+    with pytest.raises(TabtideError, match=r"not one that tabtide reads\. It reads CSV"):
         read_table(saved(content, name))
 
 
