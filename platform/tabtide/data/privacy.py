@@ -125,6 +125,13 @@ def bounds(values: np.ndarray) -> tuple[float, float]:
     return low, high
 
 
+def without_ranges(lightgbm_text: str) -> str:
+    """Remove each column's exact minimum and maximum from a LightGBM model. It predicts alike."""
+    before, key, rest = lightgbm_text.partition("\nfeature_infos=")
+    ranges, newline, after = rest.partition("\n")
+    return before + key + re.sub(r"\[\S+\]", "none", ranges) + newline + after
+
+
 def _grid_step(low: float, high: float) -> float:
     span = (high - low) or abs(high) or 1.0
     return 10.0 ** math.floor(math.log10(max(span / GRID_STEPS, 1e-300)))

@@ -211,6 +211,3 @@ def unlabelled(labels: pd.Series) -> np.ndarray:
     if text[~empty].str.fullmatch("EU|US|UK|AS|SA|APAC|EMEA|LATAM").any():
         empty &= text != "NA"
     return empty.to_numpy(bool)
-
-
-_unlabelled = unlabelled
