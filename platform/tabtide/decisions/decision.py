@@ -16,7 +16,7 @@ from tabtide.decisions.objectives import (
 from tabtide.errors import TabtideError, UnsupportedError
 from tabtide.models.calibration import TINY, Calibration
 from tabtide.models.model import Model
-from tabtide.models.output import Output, normalise
+from tabtide.models.output import Output
 
 
 class Decision:
@@ -32,13 +32,11 @@ class Decision:
     def __init__(self, model: Model, objective: Objective | None, calibrated: bool = False) -> None:
         self.objective = None if objective is None else parse_objective(objective)
         self._rule = _choose_rule(model, self.objective, calibrated)
-        self._prior = model.prior
-        self._rule_state: rules.State = {}
-        self._assumed_counts = rules.SOURCE_ROWS * self._prior
+        self._state: rules.State = {}
 
     def step(self, rows: Rows, output: Output) -> Output:
         """Decide a batch, and adjust the rule to it."""
-        output, self._rule_state, self._assumed_counts = self._decide(output)
+        output, self._state = self._decide(output)
         return output
 
     def infer(self, rows: Rows, output: Output) -> Output:
@@ -46,26 +44,18 @@ class Decision:
         return self._decide(output)[0]
 
     def state_dict(self) -> dict[str, Any]:
-        """Running counts, and for a budget the latest scores."""
-        return {"rule": dict(self._rule_state), "assumed_counts": self._assumed_counts}
+        """The rule's running counts, and for a budget the latest scores."""
+        return dict(self._state)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from `state_dict`. An empty state starts from the source's rule."""
-        self._rule_state = dict(state.get("rule", {}))
-        self._assumed_counts = state.get("assumed_counts", rules.SOURCE_ROWS * self._prior)
+        self._state = dict(state)
 
-    def _decide(self, output: Output) -> tuple[Output, rules.State, np.ndarray]:
-        p = output.scores
-        if self._rule is None or not len(p):
-            return output, self._rule_state, self._assumed_counts
-        # A new class counts as being as rare as the rarest, until the method says otherwise.
-        classes, before = p.shape[1], self._assumed_counts
-        assumed = self._prior if output.prior is None else output.prior
-        assumed = rules.pad_classes(assumed, classes, assumed.min())
-        before = rules.pad_classes(before, classes, before.min())
-        counts = np.exp(-len(p) / rules.LONG_MEMORY) * before + len(p) * assumed
-        decisions, state = self._rule.decide(p, normalise(counts + TINY), self._rule_state)
-        return output._replace(decisions=decisions), state, counts
+    def _decide(self, output: Output) -> tuple[Output, rules.State]:
+        if self._rule is None or not len(output.scores):
+            return output, self._state
+        decisions, state = self._rule.decide(output.scores, self._state)
+        return output._replace(decisions=decisions), state
 
 
 def default_objective(model: Model, of_method: Objective | None) -> Objective | None:
@@ -73,14 +63,9 @@ def default_objective(model: Model, of_method: Objective | None) -> Objective | 
 
     A wrapped classifier's own threshold takes the place of that default.
     """
-    if of_method is not None and _own_threshold(model) is not None:
+    if of_method is not None and model.backbone.threshold is not None:
         return "threshold"
     return of_method
-
-
-def _own_threshold(model: Model) -> float | None:
-    """The probability of its second class from which a wrapped classifier predicts that class."""
-    return getattr(model.backbone, "threshold", None)
 
 
 def _choose_rule(model: Model, objective: Objective | None, calibrated: bool) -> rules.Rule | None:
@@ -97,7 +82,7 @@ def _choose_rule(model: Model, objective: Objective | None, calibrated: bool) ->
         case "accuracy":
             return rules.Likeliest()
         case "balanced_accuracy":
-            return rules.BalancedAccuracy()
+            return rules.BalancedAccuracy(calibration.source_scores, model.prior)
         case "macro_f1":
             return rules.MacroF1(calibration.source_scores, model.prior)
         case "cost":
@@ -110,11 +95,11 @@ def _choose_rule(model: Model, objective: Objective | None, calibrated: bool) ->
     if kind == "budget":
         return rules.Budget(positive, value)
     floor = 0.0 if kind == "f1" else value
-    return rules.FittedThreshold(kind, floor, positive, calibration.source_scores)
+    return rules.FittedThreshold(kind, floor, positive, calibration.source_scores, model.prior)
 
 
 def _own_threshold_rule(model: Model, calibration: Calibration | None) -> rules.Rule:
-    threshold = _own_threshold(model)
+    threshold = model.backbone.threshold
     if threshold is None:
         raise TabtideError("This model has no threshold of its own. Give one: {threshold: 0.3}.")
     if calibration:

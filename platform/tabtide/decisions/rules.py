@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tabtide.models.calibration import TINY
+from tabtide.models.output import widen
 
 TOLERANCE = 0.002
 """Rules whose expected F1 is this close to the best are equal, and the most accurate is taken."""
@@ -23,6 +24,8 @@ SHORT_MEMORY, LONG_MEMORY = 256, 16_384
 """The rows after which a row's weight in the expected counts has fallen by a factor of e."""
 SOURCE_ROWS = 64
 """The source counts as this many rows at the start of a stream."""
+NARROW_SPREAD = (0.3, 0.5)
+"""Between these shares of the source's spread of scores, a batch starts to count as a sample."""
 MAX_SAMPLE = 256
 """The rows of a batch on which the candidates for macro-F1 are compared."""
 BUDGET_WINDOW = 512
@@ -43,8 +46,8 @@ class Rule(ABC):
     """A pure function of a batch and a state. The state is empty at the start of a stream."""
 
     @abstractmethod
-    def decide(self, p: np.ndarray, mix: np.ndarray, state: State) -> Decided:
-        """Decide a batch. `mix` is the class mix that the method has assumed over the long run."""
+    def decide(self, p: np.ndarray, state: State) -> Decided:
+        """Decide a batch."""
 
 
 class LeastCost(Rule):
@@ -53,7 +56,7 @@ class LeastCost(Rule):
     def __init__(self, costs: np.ndarray) -> None:
         self.costs = costs
 
-    def decide(self, p: np.ndarray, mix: np.ndarray, state: State) -> Decided:
+    def decide(self, p: np.ndarray, state: State) -> Decided:
         known, classes = len(self.costs), p.shape[1]
         costs = 1 - np.eye(classes)
         costs[:known, :known] = self.costs
@@ -64,27 +67,57 @@ class LeastCost(Rule):
 class Likeliest(Rule):
     """The likeliest class, which maximises accuracy."""
 
-    def decide(self, p: np.ndarray, mix: np.ndarray, state: State) -> Decided:
+    def decide(self, p: np.ndarray, state: State) -> Decided:
         return Decided(p.argmax(axis=1), state)
+
+
+class Spread:
+    """Tells a sample of the stream from a narrow slice of its scores, as a sorted file gives.
+
+    The spread is the standard deviation of the commonest class's log-odds in the latest rows.
+    """
+
+    def __init__(self, source_scores: np.ndarray, prior: np.ndarray) -> None:
+        self.commonest = prior.argmax()
+        self.source = self._log_odds(source_scores).std() if len(source_scores) else 1.0
+
+    def weigh(self, p: np.ndarray, state: State) -> tuple[float, State]:
+        """The weight of a batch as a sample, from 0 to 1, and the state after it."""
+        log_odds = self._log_odds(p)
+        latest = np.array([len(p), log_odds.sum(), log_odds @ log_odds])
+        moments = _accumulate(state.get("moments", np.zeros(3)), latest, len(p), SHORT_MEMORY)
+        _, mean, mean_square = moments / moments[0]
+        ratio = np.sqrt(max(mean_square - mean**2, 0)) / (self.source + TINY)
+        return float(np.interp(ratio, NARROW_SPREAD, [0, 1])), {"moments": moments}
+
+    def _log_odds(self, p: np.ndarray) -> np.ndarray:
+        commonest = p[:, self.commonest].clip(1e-4, 1 - 1e-4)
+        return np.log(commonest / (1 - commonest))
 
 
 class BalancedAccuracy(Rule):
     """The class with the largest ratio of its probability to its mean probability so far."""
 
-    def decide(self, p: np.ndarray, mix: np.ndarray, state: State) -> Decided:
-        before = state.get("class_counts", SOURCE_ROWS * mix)
-        counts = _accumulate(before, p.sum(axis=0), len(p), LONG_MEMORY)
-        return Decided((p / (counts + TINY)).argmax(axis=1), {"class_counts": counts})
+    def __init__(self, source_scores: np.ndarray, prior: np.ndarray) -> None:
+        self.source_counts = SOURCE_ROWS * prior
+        self.spread = Spread(source_scores, prior)
+
+    def decide(self, p: np.ndarray, state: State) -> Decided:
+        weight, spread = self.spread.weigh(p, state)
+        before = _with_new_classes(state.get("counts", self.source_counts), p.shape[1])
+        counts = _accumulate(before, weight * p.sum(axis=0), weight * len(p), LONG_MEMORY)
+        return Decided((p / (counts + TINY)).argmax(axis=1), {"counts": counts, **spread})
 
 
 class MacroF1(Rule):
-    """The class with the largest p * mix ** -exponent (logit adjustment, Menon et al., 2021).
+    """The class with the largest p * prior ** -exponent, which is known as logit adjustment.
 
     The exponent is the source's best, or a lower one if that serves the latest rows better. So
     the rule always lies between the source's own rule and the likeliest class.
     """
 
     def __init__(self, source_scores: np.ndarray, prior: np.ndarray) -> None:
+        self.prior = prior
         self.exponents = EXPONENTS[EXPONENTS <= DEFAULT_EXPONENT]
         self.source_counts = np.zeros((3, len(self.exponents), len(prior)))
         if len(source_scores):
@@ -92,8 +125,8 @@ class MacroF1(Rule):
             kept = _most_accurate_of_best(_f1(counts).mean(axis=1), counts) + 1
             self.exponents, self.source_counts = EXPONENTS[:kept], SOURCE_ROWS * counts[:, :kept]
 
-    def decide(self, p: np.ndarray, mix: np.ndarray, state: State) -> Decided:
-        candidates = mix ** -self.exponents[:, None]
+    def decide(self, p: np.ndarray, state: State) -> Decided:
+        candidates = _with_new_classes(self.prior, p.shape[1]) ** -self.exponents[:, None]
         sample = p[np.argsort(p[:, 0])[:: -(-len(p) // MAX_SAMPLE)]]
         latest = len(p) * expected_counts(sample, candidates)
         counts = _accumulate(state.get("counts", self.source_counts), latest, len(p), SHORT_MEMORY)
@@ -107,7 +140,7 @@ class Threshold(Rule):
     def __init__(self, positive: int, threshold: float) -> None:
         self.positive, self.threshold = positive, threshold
 
-    def decide(self, p: np.ndarray, mix: np.ndarray, state: State) -> Decided:
+    def decide(self, p: np.ndarray, state: State) -> Decided:
         return Decided(_flag(p, self.positive, p[:, self.positive] >= self.threshold), state)
 
 
@@ -118,17 +151,24 @@ class FittedThreshold(Rule):
     accurate threshold that meets it.
     """
 
-    def __init__(self, kind: str, floor: float, positive: int, source_scores: np.ndarray) -> None:
+    def __init__(
+        self, kind: str, floor: float, positive: int, source_scores: np.ndarray, prior: np.ndarray
+    ) -> None:
+        self.spread = Spread(source_scores, prior)
         self.kind, self.floor, self.positive = kind, floor, positive
         source = threshold_counts(source_scores[:, positive])
         self.source_counts = SOURCE_ROWS * source / max(len(source_scores), 1)
 
-    def decide(self, p: np.ndarray, mix: np.ndarray, state: State) -> Decided:
+    def decide(self, p: np.ndarray, state: State) -> Decided:
         scores = p[:, self.positive]
+        weight, spread = self.spread.weigh(p, state)
+        if self.kind != "f1" or not self.source_counts.any():
+            weight = 1.0  # a floor is a promise about the rows as they come
         before = state.get("counts", self.source_counts)
-        counts = _accumulate(before, threshold_counts(scores), len(p), LONG_MEMORY)
+        latest = weight * threshold_counts(scores)
+        counts = _accumulate(before, latest, weight * len(p), LONG_MEMORY)
         flagged = scores >= self._threshold(*counts)
-        return Decided(_flag(p, self.positive, flagged), {"counts": counts})
+        return Decided(_flag(p, self.positive, flagged), {"counts": counts, **spread})
 
     def _threshold(self, hits: np.ndarray, flagged: np.ndarray, actual: np.ndarray) -> float:
         if self.kind == "precision":
@@ -150,7 +190,7 @@ class Budget(Rule):
     def __init__(self, positive: int, share: float) -> None:
         self.positive, self.share = positive, share
 
-    def decide(self, p: np.ndarray, mix: np.ndarray, state: State) -> Decided:
+    def decide(self, p: np.ndarray, state: State) -> Decided:
         scores = p[:, self.positive]
         rows, spent = state.get("totals", np.zeros(2))
         window = np.r_[state.get("latest", []), scores][-max(BUDGET_WINDOW, len(p)) :]
@@ -193,16 +233,13 @@ def threshold_counts(scores: np.ndarray) -> np.ndarray:
     return counts
 
 
-def pad_classes(array: np.ndarray, classes: int, value: float = 0.0) -> np.ndarray:
-    """Extend the last axis for classes that labels have since brought."""
-    if array.shape[-1] >= classes:
-        return array
-    padding = np.full((*array.shape[:-1], classes - array.shape[-1]), value)
-    return np.concatenate([array, padding], axis=-1)
+def _with_new_classes(shares: np.ndarray, classes: int) -> np.ndarray:
+    """A class that labels have brought counts as being as rare as the rarest."""
+    return np.append(shares, np.full(classes - len(shares), shares.min()))
 
 
-def _accumulate(before: np.ndarray, latest: np.ndarray, rows: int, memory: int) -> np.ndarray:
-    return np.exp(-rows / memory) * pad_classes(before, latest.shape[-1]) + latest
+def _accumulate(before: np.ndarray, latest: np.ndarray, rows: float, memory: int) -> np.ndarray:
+    return np.exp(-rows / memory) * widen(before, latest.shape[-1]) + latest
 
 
 def _f1(counts: np.ndarray) -> np.ndarray:

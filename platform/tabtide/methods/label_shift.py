@@ -9,7 +9,7 @@ import numpy as np
 from tabtide.data.rows import Rows
 from tabtide.data.source import Labelled, Source
 from tabtide.methods.method import Context, Method
-from tabtide.models.calibration import MAX_VALIDATION_ROWS, TINY, reweight
+from tabtide.models.calibration import MAX_VALIDATION_ROWS, reweight
 from tabtide.models.model import Model
 from tabtide.models.output import Output, normalise
 from tabtide.registry import Count
@@ -19,14 +19,10 @@ _SCORES: WeakKeyDictionary[Model, np.ndarray] = WeakKeyDictionary()
 
 def validation_scores(model: Model, source: Source) -> tuple[Labelled, np.ndarray]:
     """Validation rows and the model's probabilities, which all `prepare` steps share."""
-    sample = source.validation.sample(MAX_VALIDATION_ROWS)
+    sample = source.validation.sample(min(MAX_VALIDATION_ROWS, model.backbone.probe_rows))
     if model not in _SCORES:
         _SCORES[model] = model.scores(sample.rows)
     return sample, _SCORES[model]
-
-
-__all__ = ["TINY", "MixEstimator", "reweigh", "validated", "validation_scores"]
-reweigh, validated = reweight, validation_scores
 
 
 @dataclass(kw_only=True)

@@ -59,7 +59,7 @@ class Calibration:
         if summary := model.summaries.get(KEY):
             return cls(**summary)
         identity = cls.identity(len(model.classes))
-        offset = getattr(model.backbone, "logit_offset", None)
+        offset = model.backbone.logit_offset
         return identity if offset is None else replace(identity, bias=offset)
 
     @classmethod

@@ -1,1 +1,1 @@
-"""`auto`, the default method. docs/auto.md explains it."""
+"""The default method. `method.py` holds its stages in their order, and docs/auto.md the model."""

@@ -1,5 +1,6 @@
-"""The default method: its parts, in the order in which a batch meets them."""
+"""The default method: its stages, in the order in which a batch meets them."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,142 +8,132 @@ import numpy as np
 
 from tabtide.data.rows import Rows
 from tabtide.data.source import Source
-from tabtide.methods.auto import decisions
-from tabtide.methods.auto.chunks import Chunks, of_values, sketch
-from tabtide.methods.auto.columns import Columns
-from tabtide.methods.auto.guard import Guard
-from tabtide.methods.auto.level import Level, reweighted
-from tabtide.methods.auto.runs import Runs
-from tabtide.methods.auto.scores import Scores, knows_masks
-from tabtide.methods.auto.state import CHUNK
-from tabtide.methods.auto.summary import summarise
-from tabtide.methods.method import Context, Method
+from tabtide.labels.feedback import Feedback
+from tabtide.methods.auto import absent_columns, class_mix, discriminant, rare_levels
+from tabtide.methods.auto.covariate_shift import CovariateShift
+from tabtide.methods.auto.late_labels.ensemble import LateLabels
+from tabtide.methods.auto.moving_sums import MovingSums
+from tabtide.methods.auto.settings import AutoSettings
+from tabtide.methods.label_shift import validation_scores
+from tabtide.methods.method import Context, Method, Timing
+from tabtide.models.calibration import TINY, Calibration, calibrate
 from tabtide.models.model import Model
-from tabtide.models.output import Output
-
-GROWTH = 0.5
-MAX_WAIT = 4096
-"""Slow estimates are renewed when the stream has grown by that share, or by this many rows."""
+from tabtide.models.output import Output, softmax, widen
 
 
 @dataclass(kw_only=True)
-class Auto(Method):
-    """Repair the scores where columns moved, follow the class mix, and decide for the objective."""
-
-    calibrate: bool = True
-    """Calibrate on the source's validation rows, for the columns that are present."""
-    fill: bool = True
-    """Predict absent columns from the others, if that served the backbone better."""
-    mask: bool = True
-    """Treat a category as unknown once it is far commoner than the source can explain."""
-    blend: bool = True
-    """Lean on a linear model, and be less sure, as the numbers move away from the source."""
-    reweight: bool = True
-    """Correct for a lasting change of class mix, as far as the columns bear it out."""
-    track: bool = True
-    """Follow runs in which the class mix departs from its level."""
-    guard: bool = True
-    """Doubt a run when the columns swing in ways that the class mix cannot explain."""
+class Auto(AutoSettings, Method):
+    """Calibrate, correct for covariate shift and for the class mix, and use any late labels."""
 
     needs = ()
-    state = ("scores", "chunks", "level", "runs", "sentry", "rng", "waiting", "lift", "rule", "due")
+    default_objective = "macro_f1"
+    takes_any_size = True
+    repairs = True
+
+    @property
+    def predicts(self) -> Timing:
+        return "after"
+
+    @property
+    def calibrated(self) -> bool:  # type: ignore[override]
+        """Whether the probabilities go through the model's calibration."""
+        return self.calibrate
 
     @classmethod
-    def prepare(cls, model: Model, source: Source, seed: int) -> Any:
-        return summarise(model, source, seed)
+    def prepare(cls, model: Model, source: Source, seed: int) -> dict[str, Any]:
+        """One summary for each stage. A stage whose summary is None or lacking is skipped."""
+        calibrate(model, source)
+        summary: dict[str, Any] = {"absent_columns": absent_columns.summarise(model, source, seed)}
+        if model.classes:
+            validation, p = validation_scores(model, source)
+            logits = Calibration.of(model).logits(np.log(p + TINY))
+            summary["rare_levels"] = rare_levels.summarise(model, source)
+            summary["discriminant"] = discriminant.summarise(model, source, validation, logits)
+            summary["class_mix"] = class_mix.summarise(model, validation, softmax(logits))
+        return summary
 
     def start(self, context: Context) -> None:
         super().start(context)
-        model, schema, summary = context.model, context.model.schema, context.summary or {}
-        off = {"calibration": not self.calibrate, "fill": not self.fill}
-        self.scores = Scores(model, {k: part for k, part in summary.items() if not off.get(k)})
-        if not model.classes:
-            return
-        self.prior, self.objective, classes = model.prior, context.objective, len(model.classes)
-        self.sketched = not summary and model.backbone.reads_frame
-        features = schema.starts if self.sketched else schema.layout.origins
-        self.chunks = Chunks(schema.owners[features])
-        self.watched = True if self.sketched else of_values(schema)
-        self.columns = Columns(schema, summary["columns"], self.chunks) if summary else None
-        self.level, self.runs = Level(self.prior, summary.get("usual")), Runs(classes)
-        self.sentry, self.rng = Guard(classes, len(features)), np.random.default_rng(context.seed)
-        self.waiting = np.empty((classes, 0))
-        """The probabilities of the chunk that is not yet full."""
-        self.lift = np.ones(classes)
-        """The class mix of the current run, over the long-run level."""
-        self.rule, self.due = decisions.rule(self.objective, self.waiting, self.prior), 0
+        model, summary = context.model, context.summary or {}
+        self.outputs = absent_columns.CalibratedOutputs(
+            model, summary.get("absent_columns", {}), self.calibrate, self.fill
+        )
+        self.rare_levels = self.covariate_shift = self.class_mix = None
+        if self.mask and summary.get("rare_levels"):
+            self.rare_levels = rare_levels.RareLevels(summary["rare_levels"], self)
+        if (self.blend or self.temper) and summary.get("discriminant"):
+            self.covariate_shift = CovariateShift(model, summary["discriminant"], self)
+        if (self.reweight or self.track) and summary.get("class_mix"):
+            self.class_mix = class_mix.ClassMix(model, summary["class_mix"], self)
+        self.late_labels = LateLabels(model, context.seed)
+        self.latest_scores = MovingSums.of(model.prior, 1.0)
 
     def step(self, rows: Rows) -> Output:
+        output = self.late_labels.step(rows, *self._without_labels(rows, learn=True))
+        if not self.model.classes or not np.isfinite(output.scores).all():
+            return output
+        self._record(output.scores)
+        return output._replace(prior=self.latest_scores.mean)
+
+    def infer(self, rows: Rows) -> Output:
+        return self.late_labels.infer(rows, *self._without_labels(rows, learn=False))
+
+    def learn(self, feedback: Feedback) -> None:
+        self.late_labels.learn(feedback)
+
+    def _without_labels(self, rows: Rows, learn: bool) -> tuple[np.ndarray, Output]:
+        """The calibrated model's own scores, and the adapted output."""
+        if self.rare_levels:
+            rows = self.rare_levels.apply(rows, learn)
+        outputs = self.outputs(rows)
         if not self.model.classes:
-            return Output(self.scores.outputs(rows).T)
-        if self.columns:
-            rows = self.scores.tamed(rows)
-        x, wild = sketch(rows) if self.sketched else (rows.dense, None)
-        gaps = self.chunks.add(x, rows.absent, filled=self.waiting.shape[1])
-        due = self.level.seen + CHUNK * len(gaps) > self.due
-        if due and self.columns:
-            self._repair(self.columns)
+            return outputs, Output(outputs)
+        calibrated = softmax(outputs)
+        if not np.isfinite(calibrated).all():
+            return calibrated, Output(calibrated)  # the adapter refuses it, and nothing is learnt
+        logits = np.log(calibrated + TINY)
+        adapted = np.empty_like(calibrated)
+        for block in self._blocks(len(rows), learn):
+            p = calibrated[block]
+            if self.covariate_shift:
+                p = softmax(self.covariate_shift.correct(rows, block, logits[block], learn))
+            if self.class_mix:
+                p = self.class_mix.correct(p, rows.dense[block], learn)
+            adapted[block] = p
+        return calibrated, Output(adapted, prior=self.latest_scores.mean)
 
-        p = self.scores.probabilities(rows)
-        sound = p if wild is None else np.where(wild, self.prior[:, None], p)
-        self.sentry.add(sound, x)
-        self.waiting = np.concatenate([self.waiting, sound], axis=1)
-        if not self.due and len(gaps) == 1 and self.waiting.shape[1] > len(rows):
-            # The first chunk was partly scored before any repair, and would pass for a run.
-            self.waiting, gaps, self.due = self.waiting[:, CHUNK:], gaps[1:], 1
-        lifts = self._learn(gaps, due)[:, -len(rows) :] if len(gaps) else self.lift[:, None]
+    def _blocks(self, rows: int, learn: bool) -> list[slice]:
+        size = math.ceil(rows / math.ceil(rows / self.block_rows)) if learn else rows
+        return [slice(start, start + size) for start in range(0, rows, size)]
 
-        p = reweighted(p, self.level.weights[:, None] * lifts)
-        return Output(p.T, decisions.decide(p, self.rule), self._mix(lifts))
+    def _record(self, p: np.ndarray) -> None:
+        earlier = self.latest_scores._replace(sums=widen(self.latest_scores.sums, p.shape[1]))
+        self.latest_scores = earlier.add(MovingSums.of(p.sum(axis=0), len(p)), self.short_memory)
 
     def insights(self) -> dict[str, Any]:
+        """`class_mix` is the mean probability of each of the model's classes in the latest rows."""
+        insights = self.late_labels.insights()
         if not self.model.classes:
-            return {}
-        mix = self._mix(self.lift[:, None]).tolist()
-        return {
-            "class_mix": dict(zip(map(str, self.model.classes), mix, strict=True)),
-            "moved": self.columns.moved(self.prior) if self.columns else [],
-        }
+            return insights
+        shares = self.latest_scores.mean.tolist()
+        return {"class_mix": dict(zip(self.model.classes, shares, strict=False)), **insights}
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() if self.model.classes else {}
+        stages = {name: stage.state_dict() for name, stage in self._stages().items()}
+        return {"latest_scores": self.latest_scores._asdict(), **stages}
 
-    def _repair(self, columns: Columns) -> None:
-        if self.mask and knows_masks(self.model):
-            self.scores.foreign = columns.foreign()
-        if self.blend:
-            self.scores.drift_to(columns.distance(self.prior))
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if "latest_scores" in state:
+            self.latest_scores = MovingSums(**state["latest_scores"])
+        for name, stage in self._stages().items():
+            if name in state:  # a state of format 1 has none of these stages
+                stage.load_state_dict(state[name])
 
-    def _learn(self, gaps: np.ndarray, due: bool) -> np.ndarray:
-        """Learn from the whole chunks that are waiting. The lift of each row, or one for all."""
-        rows, whole = self.waiting.shape[1], CHUNK * len(gaps)
-        p, self.waiting = self.waiting[:, :whole], self.waiting[:, whole:]
-        self.level.add(p, self.rng)
-        if due:
-            self._settle()
-        lifts = self._follow(p, gaps) if self.track else None
-        if lifts is None:
-            self.lift = np.ones_like(self.lift)
-            return self.lift[:, None]
-        self.lift = lifts[:, -1]
-        return lifts.repeat(CHUNK, axis=1)[:, :rows]
-
-    def _settle(self) -> None:
-        sample = self.level.settle(self.columns if self.reweight else None)
-        self.rule = decisions.rule(self.objective, sample, self.level.mix)
-        self.sentry.settle()
-        self.due = self.level.seen + min(int(GROWTH * self.level.seen), MAX_WAIT)
-
-    def _follow(self, p: np.ndarray, gaps: np.ndarray) -> np.ndarray | None:
-        """The lift in each chunk and in the one to come, as far as it is to be believed."""
-        if self.guard:
-            self.sentry.judge(p, gaps, self.chunks.present & self.watched)
-        p = reweighted(p, self.level.weights[:, None])
-        mixes = self.runs.follow(p, self.level.mix, self.sentry.worth)
-        if mixes is None:
-            return None
-        return 1 + self.runs.credence * self.sentry.trust * (mixes / self.level.mix[:, None] - 1)
-
-    def _mix(self, lifts: np.ndarray) -> np.ndarray:
-        mix = self.level.mix * lifts.sum(axis=1)
-        return mix / mix.sum()
+    def _stages(self) -> dict[str, Any]:
+        stages = {
+            "rare_levels": self.rare_levels,
+            "covariate_shift": self.covariate_shift,
+            "class_mix": self.class_mix,
+            "late_labels": self.late_labels,
+        }
+        return {name: stage for name, stage in stages.items() if stage is not None}

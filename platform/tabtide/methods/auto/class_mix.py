@@ -1,0 +1,203 @@
+"""Follow the class mix of a stream, as far as a change of mix explains what is seen.
+
+The long run is compared with the source, and the latest rows with whichever of the two is a valid
+reference. When the latest rows contradict their reference, all earlier evidence is dropped.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tabtide.data.source import Labelled
+from tabtide.methods.auto.mixture_fit import MIN_VARIANCE, Layout, MixtureFit, fit_mixture
+from tabtide.methods.auto.moving_sums import MovingSums
+from tabtide.methods.auto.settings import AutoSettings
+from tabtide.models.calibration import TINY, reweight
+from tabtide.models.model import Model
+
+MAX_CLASSES = 200
+"""The cost of a fit grows with the cube of the number of classes."""
+MAX_BINS_PER_CLASS = 6
+MIN_BIN_ROWS = 5
+"""The source has at least this many rows for each bin and each class that it reports."""
+MIN_UPDATE_ROWS = 32
+"""Smaller batches are summed until there are this many rows."""
+MIN_WEIGHT = 0.05
+FULL_RELEVANCE = 0.1
+"""A column counts fully if it explains this share of what the most relevant one does."""
+
+
+class MixFeatures:
+    """Sums each class's probability times a row's score bin and its dense columns.
+
+    A row's bin is its likeliest class under equal priors, and the quantile of that probability.
+    """
+
+    def __init__(self, model: Model, edges: np.ndarray) -> None:
+        schema = model.schema
+        self.prior, self.edges = model.prior, edges
+        is_date = np.array([column.kind == "date" for column in schema.columns])
+        # Dates move in every stream, whatever its class mix.
+        self.columns = np.flatnonzero(~is_date[schema.owners[schema.layout.origins]])
+        self.numbers = int((self.columns < len(schema.layout.numbers)).sum())
+        self.bins = edges.size + len(edges)
+
+    def layout(self, source: MovingSums) -> Layout:
+        """A column's relevance grows with the share of its variance that the classes explain.
+
+        One that is unrelated to the class cannot have moved the scores, so it may move freely.
+        """
+        by_bin, by_column = np.split(source.mean, [self.bins], axis=1)
+        mix, mean = by_bin.sum(axis=1) + TINY, by_column.sum(axis=0)
+        variances = np.abs(mean * (1 - mean)) + MIN_VARIANCE
+        variances[: self.numbers] = 1
+        explained = mix @ (by_column / mix[:, None] - mean) ** 2 / variances
+        relevance = explained / (FULL_RELEVANCE * explained.max(initial=0) + TINY)
+        return Layout(self.bins, self.numbers, np.minimum(relevance, 1) ** 2)
+
+    def sums(self, p: np.ndarray, dense: np.ndarray) -> MovingSums:
+        """The sums over some rows: (classes, bins + columns)."""
+        likeliest, confidence = _balanced_vote(p, self.prior)
+        quantile = (confidence > self.edges.T[:, likeliest]).sum(axis=0)
+        bins = likeliest * (self.edges.shape[1] + 1) + quantile
+        classes, width = p.shape[1], self.bins
+        cells = bins + width * np.arange(classes)[:, None]
+        by_bin = np.bincount(cells.ravel(), p.T.ravel(), classes * width).reshape(classes, width)
+        by_column = (p.T.astype(dense.dtype) @ dense)[:, self.columns]
+        return MovingSums.of(np.concatenate([by_bin, by_column], axis=1), len(p))
+
+
+def summarise(model: Model, validation: Labelled, p: np.ndarray) -> dict[str, Any] | None:
+    """The edges of the score bins, and the features' sums over the validation rows."""
+    classes = len(model.classes)
+    bins = min(MAX_BINS_PER_CLASS, len(p) // (MIN_BIN_ROWS * classes))
+    if classes > MAX_CLASSES or not bins:
+        return None
+    likeliest, confidence = _balanced_vote(p, model.prior)
+    balancing = p @ (1 / model.prior)
+    edges = np.empty((classes, bins - 1))
+    for label in range(classes):
+        members = likeliest == label
+        if members.sum() < MIN_BIN_ROWS * bins:
+            members[:] = True
+        edges[label] = np.quantile(
+            confidence[members],
+            np.arange(1, bins) / bins,
+            weights=balancing[members],
+            method="inverted_cdf",
+        )
+    # An edge must not be one row's score, and tied scores must not straddle it through rounding.
+    edges = 1 - np.exp(np.round(np.log(1 - edges + 1e-12), 2) - 0.005)
+    sums = MixFeatures(model, edges).sums(p, validation.rows.dense).sums
+    # The mean of a class with very few rows would give them away.
+    by_bin, by_column = np.split(sums, [classes * bins], axis=1)
+    class_rows = by_bin.sum(axis=1, keepdims=True)
+    average = class_rows * by_column.sum(axis=0) / len(p)
+    by_column = np.where(class_rows < MIN_BIN_ROWS, average, by_column)
+    return {"edges": edges, "sums": np.hstack([by_bin, by_column]), "rows": len(p)}
+
+
+class ClassMix:
+    """Applies Bayes' rule for the class mix of the latest rows."""
+
+    def __init__(self, model: Model, summary: dict[str, Any], settings: AutoSettings) -> None:
+        self.settings = settings
+        self.features = MixFeatures(model, summary["edges"])
+        self.source = MovingSums.of(summary["sums"], summary["rows"])
+        self.layout = self.features.layout(self.source)
+        self.no_rows = MovingSums(np.zeros_like(self.source.sums))
+        self.no_change = np.ones(len(model.classes))
+        self.pending = self.latest = self.long_run = self.no_rows
+        self.weights = self.no_change
+        self.probation = 0.0
+        """The rows that must still come before a class mix is corrected again."""
+
+    def correct(self, p: np.ndarray, dense: np.ndarray, learn: bool) -> np.ndarray:
+        """Reweight a block's probabilities, after learning from the block if `learn`."""
+        if learn:
+            self.pending = self.pending.add(self.features.sums(p, dense))
+            if self.pending.weight >= MIN_UPDATE_ROWS:
+                self.weights = self._update(self.pending)
+                self.pending = self.no_rows
+        return reweight(p, self.weights) if (self.weights != 1).any() else p
+
+    def _update(self, block: MovingSums) -> np.ndarray:
+        """Take in a block, and return the class weights for it."""
+        settings, earlier = self.settings, self.long_run
+        if self.latest.weight and self._mean_score_change(block) > settings.run_significance:
+            self.latest = self.no_rows
+        self.latest = self.latest.add(block, settings.short_memory)
+        self.long_run = earlier.add(block, settings.long_memory)
+        self.probation = max(self.probation - block.weight, 0.0)
+
+        overall = self._fit(self.long_run, self.source)
+        if settings.reweight and self._accepts(overall, self.no_change, settings.column_tolerance):
+            level = self._shrink(overall, self.no_change)
+            reference, tolerance = self.source, settings.column_tolerance
+        elif earlier.weight:
+            level, reference, tolerance = self.no_change, earlier, settings.run_tolerance
+        else:
+            return self.no_change
+
+        run = self._fit(self.latest, reference)
+        if not self._accepts(run, level, tolerance):
+            self.latest = self.long_run = block
+            self.probation = settings.probation_rows
+            return self.no_change
+        # A narrow slice of the scores, as in a sorted file, says nothing about the classes.
+        is_narrow = overall.score_misfit > settings.reference_misfit * overall.rows
+        if self.probation or (is_narrow and settings.guard):
+            return self.no_change
+        return self._shrink(run, level) if settings.track else level
+
+    def _mean_score_change(self, block: MovingSums) -> float:
+        """The largest squared z-score between a class's mean probability here and lately."""
+        bins = self.layout.bins
+        now, before = block.mean[:, :bins], self.latest.mean[:, :bins]
+        both = (now + before) / 2
+        variances = (both**2 / (both.sum(axis=0) + TINY)).sum(axis=1) - both.sum(axis=1) ** 2
+        noise = 1 / block.effective_rows + 1 / self.latest.effective_rows
+        return float(((now - before).sum(axis=1) ** 2 / (noise * variances + TINY)).max())
+
+    def _fit(self, sample: MovingSums, reference: MovingSums) -> MixtureFit:
+        return fit_mixture(sample, reference, self.layout)
+
+    def _accepts(self, fit: MixtureFit, baseline: np.ndarray, column_tolerance: float) -> bool:
+        if not self.settings.guard:
+            return True
+        change = fit.change_from(baseline)
+        return fit.explains(change, self.settings.score_tolerance, column_tolerance)
+
+    def _shrink(self, fit: MixtureFit, baseline: np.ndarray) -> np.ndarray:
+        """The James-Stein estimate between the baseline's weights and the fitted ones."""
+        further_classes = len(baseline) - 2
+        by_chance = self.settings.significance + further_classes + 2 * math.sqrt(further_classes)
+        change = fit.change_from(baseline)
+        if change <= by_chance:
+            return baseline
+        kept = 1 - by_chance / change
+        return np.maximum(baseline + kept * (fit.weights - baseline), MIN_WEIGHT)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Three sets of sums, and the weights that they gave."""
+        return {
+            "pending": self.pending._asdict(),
+            "latest": self.latest._asdict(),
+            "long_run": self.long_run._asdict(),
+            "weights": self.weights,
+            "probation": self.probation,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Continue from `state_dict`."""
+        self.pending = MovingSums(**state["pending"])
+        self.latest = MovingSums(**state["latest"])
+        self.long_run = MovingSums(**state["long_run"])
+        self.weights, self.probation = state["weights"], state["probation"]
+
+
+def _balanced_vote(p: np.ndarray, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's likeliest class under equal priors, and that class's probability."""
+    ratios = p.T / prior[:, None]
+    return ratios.argmax(axis=0), ratios.max(axis=0) / ratios.sum(axis=0)

@@ -1,0 +1,93 @@
+"""Can a change of class mix alone turn some reference rows into the rows at hand?
+
+Under label shift, each class keeps its distribution. So the histogram of the scores, and the mean
+of each column, must be a mixture of the reference's classes. The mixture is fitted to the
+histogram, as in black-box shift estimation (Lipton et al., 2018), and tested on both. A sorted
+file, a review queue and a repeated row give histograms that no mixture fits, and one segment gives
+columns that none fits.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tabtide.methods.auto.moving_sums import MovingSums
+
+WEIGHT_PRIOR_SD = 2.0
+"""The standard deviation of the normal prior on each class's weight, around one."""
+CHANCE = 6.0
+"""The squared z-score that is put down to chance in each bin and each column."""
+MIN_VARIANCE = 0.02
+"""Keeps a rare level from looking like a large misfit."""
+
+
+class Layout(NamedTuple):
+    """The features of a row: `bins` indicators of its score, `numbers`, and further indicators."""
+
+    bins: int
+    numbers: int
+    relevance: np.ndarray
+    """From 0 to 1 for each number and indicator: how much its misfit counts."""
+
+
+class MixtureFit(NamedTuple):
+    """The best mixture for some rows. Misfits are sums of squared z-scores beyond chance."""
+
+    weights: np.ndarray
+    """How many times as common as in the reference each class is."""
+    classes: np.ndarray
+    """The reference's joint distribution of classes and bins: (classes, bins)."""
+    rows: float
+    """The effective number of rows of the comparison, which allows for the reference's noise."""
+    score_misfit: float
+    column_misfit: float
+
+    def change_from(self, weights: np.ndarray) -> float:
+        """The chi-squared between the histogram of this mixture and that of other weights."""
+        differences = _stabilised(self.weights @ self.classes, self.rows)
+        differences -= _stabilised(weights @ self.classes, self.rows)
+        return float(differences @ differences)
+
+    def explains(self, change: float, score_tolerance: float, column_tolerance: float) -> bool:
+        """Whether the misfits are small, by themselves or beside the change that is claimed."""
+        by_chance = CHANCE + self.classes.shape[1] / 20
+        fits_scores = self.score_misfit <= by_chance + score_tolerance * change
+        return fits_scores and self.column_misfit <= 2 * CHANCE + column_tolerance * change
+
+
+def fit_mixture(sample: MovingSums, reference: MovingSums, layout: Layout) -> MixtureFit:
+    """Fit class weights by weighted least squares on the histogram.
+
+    Both hold the sums of each class's probability times each feature: (classes, features).
+    """
+    bins, joint = layout.bins, reference.mean
+    observed, before = sample.mean.sum(axis=0), joint.sum(axis=0)
+    sample_noise, reference_noise = 1 / sample.effective_rows, 1 / reference.effective_rows
+    rows = 1 / (sample_noise + reference_noise)
+    classes = joint[:, :bins]
+    mix = classes.sum(axis=1)
+
+    slopes = classes - mix[:, None] * before[:bins]
+    weighted = slopes * (rows / ((observed[:bins] + before[:bins]) / 2 + 1 / rows))
+    precision = weighted @ slopes.T + np.eye(len(mix)) / WEIGHT_PRIOR_SD**2
+    change = np.linalg.solve(precision, weighted @ (observed[:bins] - before[:bins]))
+    weights = np.maximum(1 + change - change @ mix, 0)
+    weights /= weights @ mix
+
+    # The reference's own noise grows with the weight that its rows get.
+    fitted = weights @ joint
+    bin_weights = (fitted[:bins] + 1 / rows) / (before[:bins] + 1 / rows)
+    bin_rows = 1 / (sample_noise + bin_weights * reference_noise)
+    bin_errors = _stabilised(observed[:bins], bin_rows) - _stabilised(fitted[:bins], bin_rows)
+    variances = np.abs(fitted[bins:] * (1 - fitted[bins:])) + MIN_VARIANCE
+    variances[: layout.numbers] = 1
+    variances *= sample_noise + (weights**2 @ mix) * reference_noise
+    column_squares = (observed[bins:] - fitted[bins:]) ** 2 / variances
+    score_misfit = np.maximum(bin_errors**2 - CHANCE, 0).sum()
+    column_misfit = np.maximum(column_squares - CHANCE, 0) @ layout.relevance
+    return MixtureFit(weights, classes, rows, float(score_misfit), float(column_misfit))
+
+
+def _stabilised(shares: np.ndarray, rows: float | np.ndarray) -> np.ndarray:
+    """Counts on the square-root scale, on which a Poisson count has a variance of about one."""
+    return np.sqrt(4 * rows * shares + 1)
