@@ -77,7 +77,7 @@ def test_grades_are_quintiles_and_leave_few_valued_numbers_alone():
 def test_a_quantity_is_the_expectation_of_its_grades():
     source = source_of(make_table(200, prior=None))
     template, labels = Template.fit(source, graded=False), source.train.labels
-    likelihoods = np.log(template.shares(labels) + 1e-300)
+    likelihoods = np.log(template.soft_labels(labels) + 1e-300)
     np.testing.assert_allclose(template.outputs(likelihoods)[:, 0], labels, atol=1e-9)
 
 

@@ -39,7 +39,7 @@ class Prompter:
 
     def lessons(self, batch: Batch) -> tuple[list[Question], np.ndarray]:
         """The rows with their right answers, and the weight of each in the mean loss."""
-        prompts, shares = self.prompts(batch.rows, batch.order), self.template.shares(batch.labels)
+        prompts, shares = self.prompts(batch.rows, batch.order), self.template.soft_labels(batch.labels)
         pairs = np.nonzero(shares)
         questions = [Question(prompts[i], self.answers[k]) for i, k in zip(*pairs, strict=True)]
         return questions, shares[pairs] / len(prompts)
