@@ -12,7 +12,7 @@ class Keeper(DistributedContext):
     def wants_checkpoint(self):
         return True
 
-    def checkpoint(self, state):
+    def checkpoint(self, state, epoch, validation_loss):
         self.kept.append(state)
 
     def restore(self):

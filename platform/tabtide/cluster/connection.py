@@ -2,7 +2,7 @@
 
 import logging
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,30 +11,24 @@ from urllib.parse import urlsplit
 
 import joblib
 import ray
-from ray._common.network_utils import is_localhost
-from ray._private import ray_constants
-from ray._private.authentication_test_utils import reset_auth_token_state
 from ray.exceptions import AuthenticationError, RayTaskError
 
 from tabtide.cluster.environment import LOOPBACK, environment, private_ray
+from tabtide.cluster.ray_internals import reread_environment
 from tabtide.errors import TabtideError
 
 CONNECT_SECONDS = 5
+LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1", "[::1]")
 TOKEN_ADVICE = "Put the cluster's token in RAY_AUTH_TOKEN, or its file in RAY_AUTH_TOKEN_PATH."
 
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
-_LEAN = {
+_EMBEDDED_SETTINGS = {
     # Workers that start ahead of time lack the runtime environment, and would never be used.
     "RAY_prestart_worker_first_driver": "0",
     "RAY_enable_worker_prestart": "0",
     # Under `uv run`, Ray would copy the working directory and install it again for each worker.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
-_SWITCHES = {
-    "ENABLE_RAY_CLUSTER": "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "RAY_ENABLE_UV_RUN_RUNTIME_ENV",
-}
-"""Constants that Ray sets when it is imported, and the variables that it sets them from."""
 
 
 @contextmanager
@@ -42,14 +36,15 @@ def connect(address: str | None = None, *, cpus: int = 1, **options: Any) -> Ite
     """Be connected to Ray within a block, where a worker's TabtideError is raised as itself.
 
     Args:
-        address: A cluster to join. By default a private Ray is started, and stopped afterwards.
+        address: A cluster to join. By default an embedded Ray runs while the block does.
             A connection that the caller has already made is used in place of either.
-        cpus: The fewest CPUs that a private Ray is to offer, even on fewer cores.
-        **options: For `ray.init`, when it starts a private Ray.
+        cpus: The fewest CPUs that the embedded Ray is to offer, even on fewer cores.
+        **options: For `ray.init`, when it starts the embedded Ray.
     """
     with ExitStack() as stack:
         if not ray.is_initialized():
             stack.enter_context(_joined(address) if address else _embedded(cpus, options))
+            stack.callback(ray.shutdown)
         try:
             yield
         except RayTaskError as error:
@@ -61,6 +56,12 @@ def connect(address: str | None = None, *, cpus: int = 1, **options: Any) -> Ite
 def beside_driver() -> dict[str, Any]:
     """The options that put an actor or a task on this process's node, and so on its disk."""
     return {"label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()}}
+
+
+def call_on_node(node: dict[str, Any], function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function on the node that `beside_driver` described, and return its result."""
+    task = ray.remote(num_cpus=0, scheduling_strategy="DEFAULT", **node)(function)
+    return ray.get(task.remote(*arguments))
 
 
 def check_reachable(address: str) -> None:
@@ -76,13 +77,13 @@ def check_reachable(address: str) -> None:
 @contextmanager
 def _embedded(cpus: int, options: dict[str, Any]) -> Iterator[None]:
     with TemporaryDirectory(prefix="tabtide-") as home:
-        settings = private_ray(Path(home)) | _LEAN
+        settings = private_ray(Path(home)) | _EMBEDDED_SETTINGS
         # Only Ray's own daemons get the private home: the user's has caches and credentials.
-        private = {name: settings.pop(name) for name in ("HOME", "USERPROFILE")}
-        workers = {"env_vars": dict.fromkeys(private, str(Path.home()))}
+        private_home = {name: settings.pop(name) for name in ("HOME", "USERPROFILE")}
+        workers = {"env_vars": dict.fromkeys(private_home, str(Path.home()))}
         defaults = {"num_cpus": max(cpus, joblib.cpu_count()), "include_dashboard": False}
-        with environment(settings), _session():
-            with environment(private):
+        with environment(settings), reread_environment():
+            with environment(private_home):
                 ray.init("local", runtime_env=workers, **_QUIET | defaults | options)
             yield
 
@@ -96,8 +97,8 @@ def _joined(address: str) -> Iterator[None]:
         )
     if address != "auto":
         check_reachable(address)
-    local = is_localhost(address.rpartition(":")[0])
-    with environment(LOOPBACK if local else {}), _session():
+    host = address.rpartition(":")[0]
+    with environment(LOOPBACK if host in LOOPBACK_HOSTS else {}), reread_environment():
         try:
             ray.init(address, **_QUIET)
         except AuthenticationError:
@@ -107,17 +108,3 @@ def _joined(address: str) -> Iterator[None]:
         except ConnectionError as error:
             raise TabtideError(f"Could not join the Ray cluster at {address}: {error}") from None
         yield
-
-
-@contextmanager
-def _session() -> Iterator[None]:
-    """Have Ray read the environment again, as it does only once, and disconnect afterwards."""
-    before = {name: getattr(ray_constants, name) for name in _SWITCHES}
-    for name, variable in _SWITCHES.items():
-        setattr(ray_constants, name, ray_constants.env_bool(variable, before[name]))
-    reset_auth_token_state()
-    try:
-        yield
-    finally:
-        ray.shutdown()
-        vars(ray_constants).update(before)

@@ -1,25 +1,7 @@
-"""A model as the bytes of its files, which is how it travels between machines."""
+"""The former names of `model_files`, until the stream actors have switched."""
 
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from tabtide.cluster.model_files import ModelFiles as Parcel
+from tabtide.cluster.model_files import from_files as unpack
+from tabtide.cluster.model_files import to_files as pack
 
-from tabtide.models.model import Model
-
-Parcel = dict[str, bytes]
-
-
-def pack(model: Model) -> Parcel:
-    """The files that the model saves."""
-    with TemporaryDirectory() as name:
-        model.write(folder := Path(name))
-        files = filter(Path.is_file, folder.rglob("*"))
-        return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
-
-
-def unpack(parcel: Parcel) -> Model:
-    """The model in a parcel, on the CPU."""
-    with TemporaryDirectory() as name:
-        for path, content in parcel.items():
-            (file := Path(name, path)).parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(content)
-        return Model.read(Path(name))
+__all__ = ["Parcel", "pack", "unpack"]

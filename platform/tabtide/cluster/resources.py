@@ -1,65 +1,68 @@
-"""What a worker needs, and how many such workers a cluster can ever hold."""
+"""The resources of a worker, and how many such workers a cluster can ever hold."""
 
+import logging
 import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 import ray
-from ray._private.state import state
 
+from tabtide import storage
+from tabtide.cluster.ray_internals import autoscaler_arguments
 from tabtide.errors import TabtideError
 
-MAX_NODES = 1000
-"""Stands in for a group of nodes that has no limit."""
+log = logging.getLogger(__name__)
+
+Node = Mapping[str, float]
 
 
-class Needs(NamedTuple):
+class WorkerResources(NamedTuple):
     """The CPU cores and GPUs of one worker or actor."""
 
     threads: int = 1
     gpus: float = 0
 
-    def places(self, node: Mapping[str, float]) -> int:
+    def count_on(self, node: Node) -> int:
         """How many such workers a node holds."""
-        places = int(node.get("CPU", 0) // self.threads)
-        gpus = int(node.get("GPU", 0))
-        if self.gpus >= 1:
-            return min(places, gpus // int(self.gpus))
-        # A share of a GPU cannot span two of them.
-        return min(places, gpus * math.floor(1 / self.gpus)) if self.gpus else places
+        by_cpus = int(node.get("CPU", 0) // self.threads)
+        if not self.gpus:
+            return by_cpus
+        # A worker's share of a GPU cannot span two of them.
+        return min(by_cpus, int(node.get("GPU", 0)) * math.floor(1 / self.gpus))
 
 
-def capacity(needs: Needs, team: int = 1) -> int:
-    """How many teams of workers fit in the cluster at its largest. None fitting is an error."""
-    if needs.gpus > 1 and needs.gpus % 1:
-        raise TabtideError(f"gpus={needs.gpus:g} must be a share of one GPU, or a whole number.")
-    present = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    nodes = max(present, _autoscaled(), key=lambda nodes: sum(map(needs.places, nodes)))
-    if teams := sum(map(needs.places, nodes)) // team:
-        return teams
-    cpus, gpus = (
-        max(sum(node.get(kind, 0) for node in group) for group in (present, _autoscaled()))
-        for kind in ("CPU", "GPU")
-    )
+def capacity(resources: WorkerResources, workers: int = 1) -> int:
+    """How many groups of `workers` the cluster holds at its largest. If none, that is an error."""
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    autoscaler = autoscaler_arguments()
+    if autoscaler and "--autoscaling-config" in autoscaler:
+        nodes = _largest_cluster(nodes, Path(autoscaler["--autoscaling-config"]).expanduser())
+    groups = sum(map(resources.count_on, nodes)) // workers
+    if groups:
+        return groups
+    request = f"workers={workers}, threads={resources.threads} and gpus={resources.gpus:g}"
+    if autoscaler is None:  # as under Kubernetes, where we cannot tell how the cluster may grow
+        log.warning("The cluster has no room for %s now. Waiting for more nodes.", request)
+        return 1
+    cpus = sum(node.get("CPU", 0) for node in nodes)
+    gpus = sum(node.get("GPU", 0) for node in nodes)
     raise TabtideError(
-        f"workers={team}, threads={needs.threads} and gpus={needs.gpus:g} can never be placed: "
-        f"the cluster has at most {cpus:g} CPUs and {gpus:g} GPUs, and a worker runs on one node."
+        f"{request} can never be placed: the cluster has at most {cpus:g} CPUs and {gpus:g} GPUs, "
+        "and a worker runs on one node."
     )
 
 
-def vacancies(needs: Needs, team: int = 1) -> int:
-    """`capacity`, less the places that other work holds now, and at least one."""
-    total, free = ray.cluster_resources(), ray.available_resources()
-    asked = {"CPU": needs.threads, "GPU": needs.gpus}
-    held = ((total.get(k, 0) - free.get(k, 0)) / each for k, each in asked.items() if each)
-    return max(1, capacity(needs, team) - math.ceil(max(held) / team))
+def _largest_cluster(present: list[Node], config_file: Path) -> list[Node]:
+    """The head, and every node that the autoscaler's configuration allows."""
+    config = storage.parse_yaml(config_file.read_bytes(), config_file)
+    nodes = [node for node in present if "node:__internal_head__" in node]
+    for name, node_type in config["available_node_types"].items():
+        if name != config["head_node_type"]:
+            count = node_type.get("max_workers", config.get("max_workers", 2))  # as Ray does
+            nodes += [node_type.get("resources", {})] * count
+    return nodes
 
 
-def _autoscaled() -> list[Mapping[str, float]]:
-    """The nodes that the autoscaler may start, if there is one."""
-    config = state.get_cluster_config()
-    return [
-        group.resources
-        for group in (config.node_group_configs if config else ())
-        for _ in range(group.max_count if 0 <= group.max_count < MAX_NODES else MAX_NODES)
-    ]
+Needs = WorkerResources  # the former name, until the stream actors and Tune have switched
+vacancies = capacity

@@ -51,7 +51,7 @@ class RayContext(DistributedContext):
         self.all_reduce([votes])
         return bool(votes)
 
-    def checkpoint(self, state: bytes) -> None:
+    def checkpoint(self, state: bytes, epoch: int, validation_loss: float) -> None:
         ray.get(self.crew.keep.remote(self.key, self.start, self._seat, state, self.size))
         self.saved_at = time.monotonic()
 

@@ -23,8 +23,8 @@ class DistributedContext:
         """Whether to checkpoint after this epoch. All workers must get the same answer."""
         return False
 
-    def checkpoint(self, state: bytes) -> None:
-        """Keep the loop's state. Every worker calls this."""
+    def checkpoint(self, state: bytes, epoch: int, validation_loss: float) -> None:
+        """Keep the loop's state after `epoch` epochs, and report it. Every worker calls this."""
 
     def restore(self) -> bytes | None:
         """The last checkpoint, if the loop is being run again after a failure."""

@@ -44,7 +44,9 @@ class FineTuner:
             self._record(self._train_epoch(), self._validate(validation))
             if self.distributed.wants_checkpoint():
                 self.distributed.checkpoint(
-                    serialisation.pack((self.engine.state(), self.best, self.losses))
+                    serialisation.pack((self.engine.state(), self.best, self.losses)),
+                    len(self.losses["train"]),
+                    self.losses["validation"][-1],
                 )
 
     def batch(self, step: int) -> Batch:
