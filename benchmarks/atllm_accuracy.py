@@ -21,7 +21,9 @@ from tabtide import storage
 from tabtide.data.tasks import load_task
 from tabtide.evaluation.metrics import score
 from tabtide.experiments.plan import task_source
-from tabtide.models.distributed import DistributedContext, default_device
+from tabtide.models import BACKBONES
+from tabtide.models.devices import choose_device
+from tabtide.models.distributed import DistributedContext
 from tabtide.models.output import Output
 from tabtide.training import TrainingTask
 
@@ -63,9 +65,8 @@ def measure(table, backbone, seed, out):
     place, task = out / f"{table}-{storage.digest(backbone, seed)}", load_task(table)
     if not (place / "training.json").exists():
         start = time.process_time()
-        TrainingTask(task_source(task), backbone, seed, []).run(
-            DistributedContext(device=default_device())
-        ).save(place)
+        context = DistributedContext(device=choose_device(BACKBONES.create(backbone)))
+        TrainingTask(task_source(task), backbone, seed, []).run(context).save(place)
         storage.write_json(place / "training.json", {"cpu_s": round(time.process_time() - start)})
     if not (place / "scores.json").exists():
         scores = evaluate(tabtide.load(place), task.splits["ood_test"])

@@ -22,13 +22,18 @@ from tabtide.experiments.plan import task_source
 from tabtide.models import BACKBONES
 from tabtide.models.atllm.engine import Engine
 from tabtide.models.atllm.fine_tuning import FineTuner
-from tabtide.models.atllm.pretrained import Base
-from tabtide.models.atllm.prompts import Prompter
-from tabtide.models.atllm.scoring import Scorer
+from tabtide.models.atllm.pretrained import PretrainedModel
+from tabtide.models.atllm.prompts import PromptTokenizer
+from tabtide.models.atllm.scoring import AnswerScorer
 from tabtide.models.atllm.templates import Template
 from tabtide.models.distributed import DistributedContext
 
-SETTINGS = {"base": "HuggingFaceTB/SmolLM2-135M", "batch_size": 4, "precision": "fp32"}
+SETTINGS = {
+    "base": "HuggingFaceTB/SmolLM2-135M",
+    "batch_size": 4,
+    "precision": "fp32",
+    "numbers": "digits",
+}
 LR = 1e-4
 DEGREES = (0, 0.4, 0.8)
 ROUNDING = 2e-3
@@ -55,7 +60,10 @@ def training(engine, prompter, source, steps):
     engine.network.train()
     turns = []
     for batch in map(tuner.batch, range(1 + steps)):
-        turns.append(timed(tuner.step, batch, LR) + timed(plain.step, prompter.lessons(batch)[0]))
+        turns.append(
+            timed(tuner.step, batch, LR)
+            + timed(plain.step, prompter.labelled_completions(batch)[0])
+        )
     ours_s, ours, plain_s, theirs = np.array(turns).T
     seconds = ours_s[1:].sum(), plain_s[1:].sum()
     yield compared("train", steps * len(batch.rows), *seconds, np.abs(ours - theirs).max())
@@ -64,7 +72,7 @@ def training(engine, prompter, source, steps):
 def prediction(engine, prompter, rows):
     """Both use the merged network, on the test rows with a share of the columns removed."""
     network = engine.network.merge_and_unload()
-    scorer = Scorer(network, prompter)
+    scorer = AnswerScorer(network, prompter)
     generate(network, prompter.prompts(rows[:1]), prompter.answers)
     for degree in DEGREES:
         left = rows.without(Removal().choose(rows.schema.names, degree, seed=0))
@@ -81,14 +89,14 @@ def main():
     parser.add_argument("--steps", type=int, default=2)
     given = parser.parse_intermixed_args()
     pairs = (word.split("=") for word in given.words if "=" in word)
-    recipe = BACKBONES.create("atllm", **SETTINGS | dict(pairs))
+    settings = BACKBONES.create("atllm", **SETTINGS | dict(pairs))
     torch.set_num_threads(1)
-    base, results = Base(recipe.base), []
+    base, results = PretrainedModel(settings.base), []
     for table in [word for word in given.words if "=" not in word] or ["iris", "heart"]:
         source = task_source(task := load_task(table))
-        template = Template.fit(source, graded=recipe.numbers == "grades")
-        prompter = Prompter(template, base.tokenizer(), base.max_tokens)
-        engine, cases = Engine(base, recipe, DistributedContext()), []
+        template = Template.fit(source, graded=settings.numbers == "grades")
+        prompter = PromptTokenizer(template, base.tokenizer(), base.max_tokens)
+        engine, cases = Engine(base, settings, DistributedContext()), []
         if given.only != "predict":
             cases += training(engine, prompter, source, given.steps)
         if given.only != "train":

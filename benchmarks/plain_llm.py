@@ -22,12 +22,12 @@ class PlainLoop:
         self.parameters = [p for p in network.parameters() if p.requires_grad]
         self.optimizer = torch.optim.AdamW(self.parameters, lr, BETAS, fused=True)
 
-    def step(self, questions):
+    def step(self, completions):
         loss = self.network(
-            input_ids=padded([prompt + answer for prompt, answer in questions], 0),
-            attention_mask=padded([(1,) * len(p + a) for p, a in questions], 0),
-            labels=padded([(-100,) * len(prompt) + answer for prompt, answer in questions], -100),
-            num_items_in_batch=len(questions),
+            input_ids=padded([prompt + answer for prompt, answer in completions], 0),
+            attention_mask=padded([(1,) * len(p + a) for p, a in completions], 0),
+            labels=padded([(-100,) * len(prompt) + answer for prompt, answer in completions], -100),
+            num_items_in_batch=len(completions),
             use_cache=False,
         ).loss
         loss.backward()

@@ -9,6 +9,7 @@ backbones:
     name: atllm
     label: ATLLM
     base: meta-llama/Meta-Llama-3-8B
+    numbers: digits
     lr: 1.0e-5
     epochs: 30
     patience: 30

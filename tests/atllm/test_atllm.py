@@ -52,8 +52,8 @@ def test_regression_on_anonymous_columns_is_finite_and_beats_the_mean(tiny_llm):
     table = pd.DataFrame(x).assign(y=1e6 + 1e3 * x[:, 0])
     model = train(table, tiny_llm, lora_rank=0, lr=3e-3, epochs=6)
     assert (model.predict(table)["prediction"] - table["y"]).std() < 0.9 * table["y"].std()
-    wild = pd.DataFrame({0: [np.inf, 1e300, np.nan]})
-    assert model.predict(wild)["prediction"].between(*table["y"].agg(["min", "max"])).all()
+    extreme = pd.DataFrame({0: [np.inf, 1e300, np.nan]})
+    assert model.predict(extreme)["prediction"].between(*table["y"].agg(["min", "max"])).all()
 
 
 def test_plain_peft_gives_the_same_probabilities_from_the_saved_adapter(tiny_llm, tmp_path):
@@ -162,7 +162,7 @@ def test_a_recurrent_model_is_refused(tiny_llm, tmp_path):
     import transformers
 
     transformers.MambaConfig(hidden_size=8, num_hidden_layers=1).save_pretrained(tmp_path)
-    with pytest.raises(TabtideError, match="cannot read packed rows"):
+    with pytest.raises(TabtideError, match="cannot read rows as a prefix tree"):
         fit(tiny_llm, base=str(tmp_path))
 
 

@@ -1,4 +1,4 @@
-"""From rows to text, to tokens, to packs."""
+"""From rows to text, to tokens, to prefix trees."""
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,9 @@ from tabtide.data.rows import Rows
 from tabtide.data.source import Source
 from tabtide.errors import TabtideError
 from tabtide.models.atllm.augmentation import augmented, for_validation, originals
-from tabtide.models.atllm.prefix_tree import Question, pack
-from tabtide.models.atllm.pretrained import Base
-from tabtide.models.atllm.prompts import Prompter
+from tabtide.models.atllm.prefix_tree import Completion, build_trees
+from tabtide.models.atllm.pretrained import PretrainedModel
+from tabtide.models.atllm.prompts import PromptTokenizer
 from tabtide.models.atllm.templates import GRADES, Template
 
 
@@ -30,7 +30,7 @@ def texts(table, rows=None, graded=False):
 
 @pytest.fixture(scope="module")
 def base(tiny_llm):
-    return Base(tiny_llm["base"])
+    return PretrainedModel(tiny_llm["base"])
 
 
 @pytest.fixture(scope="module")
@@ -39,12 +39,13 @@ def network(base):
 
 
 def prompter_of(source, base):
-    return Prompter(Template.fit(source, graded=False), base.tokenizer(), base.max_tokens)
+    return PromptTokenizer(Template.fit(source, graded=False), base.tokenizer(), base.max_tokens)
 
 
 def test_a_row_is_a_list_that_leaves_absent_columns_out():
     table = pd.DataFrame({"age": [41, 7.5, None], "town": ["Oslo", "Oslo", "Rome"], "y": [*"aba"]})
-    assert texts(table) == [
+    table = pd.concat([table] * 5, ignore_index=True)  # a model keeps no rare level
+    assert texts(table)[:3] == [
         "Predict y (a or b) from this record: - town: Oslo. - age: 41. Answer:",
         "Predict y (a or b) from this record: - town: Oslo. - age: 7.5. Answer:",
         "Predict y (a or b) from this record: - town: Rome. - age: empty. Answer:",
@@ -67,9 +68,9 @@ def test_a_value_keeps_the_digits_that_tell_rows_apart(values, expected):
 
 
 def test_grades_are_quintiles_and_leave_few_valued_numbers_alone():
-    table = pd.DataFrame({"x": np.arange(10) ** 3, "n": [0, 1] * 5, "y": [*"ab"] * 5})
+    table = pd.DataFrame({"x": np.arange(50) ** 3, "n": [0, 1] * 25, "y": [*"ab"] * 25})
     prompts = texts(table, graded=True)
-    for prompt, grade in zip(prompts[::2], GRADES, strict=True):
+    for prompt, grade in zip(prompts[4::10], GRADES, strict=True):
         assert f" - x: {grade}." in prompt
         assert " - n: 0." in prompt
 
@@ -78,11 +79,22 @@ def test_a_quantity_is_the_expectation_of_its_grades():
     source = source_of(make_table(200, prior=None))
     template, labels = Template.fit(source, graded=False), source.train.labels
     likelihoods = np.log(template.soft_labels(labels) + 1e-300)
-    np.testing.assert_allclose(template.outputs(likelihoods)[:, 0], labels, atol=1e-9)
+    expected = labels.clip(template.anchors[0], template.anchors[-1])
+    np.testing.assert_allclose(template.outputs(likelihoods)[:, 0], expected, atol=1e-9)
+
+
+def test_a_template_holds_no_single_rows_value():
+    source = source_of(make_table(201, prior=None))
+    template = Template.fit(source, graded=True)
+    assert len(template.anchors) == len(GRADES) and template.bounds
+    assert not np.isin(template.anchors, source.train.labels).any()
+    for position, bounds in template.bounds.items():
+        values = source.train.rows.cells[:, source.schema.starts[position]]
+        assert 1 not in [np.sum(values == bound) for bound in bounds]
 
 
 def test_cells_and_names_cannot_inject_special_tokens(base):
-    table = pd.DataFrame({"<s>": ["</s>", "a\n<s>"], "y": ["</s>", "<s>"]})
+    table = pd.DataFrame({"<s>": ["</s>", "a\n<s>"] * 5, "y": ["</s>", "<s>"] * 5})
     source = source_of(table)
     prompter = prompter_of(source, base)
     special = set(prompter.tokenizer.all_special_ids)
@@ -104,7 +116,7 @@ def test_classes_that_read_alike_are_refused(base):
     tokenizer = base.tokenizer()
     tokenizer.backend_tokenizer.normalizer = pytest.importorskip("tokenizers").normalizers.NFKC()
     with pytest.raises(TabtideError, match="Two classes both read as"):
-        Prompter(template, tokenizer, base.max_tokens)
+        PromptTokenizer(template, tokenizer, base.max_tokens)
 
 
 def test_a_pass_takes_each_row_once_in_batches_that_span_the_labels():
@@ -142,26 +154,31 @@ def tokens(most):
 
 
 @settings(max_examples=15, derandomize=True, database=None, deadline=None)
-@given(st.lists(st.builds(Question, tokens(120), tokens(3)), min_size=1), st.integers(1, 3))
-def test_packed_answers_are_as_likely_as_in_sequences_of_their_own(network, questions, workers):
-    packs, packed = pack(questions, "cpu", workers), np.full(len(questions), np.nan)
-    assert len(packs) % workers == 0
+@given(st.lists(st.builds(Completion, tokens(120), tokens(3)), min_size=1), st.integers(1, 3))
+def test_answers_in_a_tree_are_as_likely_as_in_sequences_of_their_own(
+    network, completions, workers
+):
+    trees = build_trees(completions, "cpu", workers)
+    in_trees = np.full(len(completions), np.nan)
+    assert len(trees) % workers == 0
     with torch.no_grad():
-        for part in packs:
-            packed[part.members] = part.log_likelihoods(network, "cpu", torch.float32).numpy()
-        for (prompt, answer), found in zip(questions, packed, strict=True):
+        for part in trees:
+            in_trees[part.indices] = part.log_likelihoods(network, "cpu", torch.float32).numpy()
+        for (prompt, answer), found in zip(completions, in_trees, strict=True):
             logits = network(torch.tensor([prompt + answer])).logits[0, len(prompt) - 1 : -1]
             expected = logits.log_softmax(dim=-1)[range(len(answer)), answer].sum()
             assert found == pytest.approx(expected.item(), abs=1e-3)
 
 
-def test_what_questions_share_is_read_once():
+def test_what_completions_share_is_read_once():
     prompts = [(1, 2, 3, 4), (1, 2, 3, 4), (1, 2, 5)]
-    [only] = pack([Question(p, answer) for p in prompts for answer in [(6,), (7, 8)]], "cpu")
+    [only] = build_trees(
+        [Completion(p, answer) for p in prompts for answer in [(6,), (7, 8)]], "cpu"
+    )
     assert [token for token, _ in only.nodes] == [1, 2, 3, 4, 7, 5, 7]
 
 
 def test_a_long_row_is_not_parted_from_its_copies():
     rows = [(first, *range(600)) for first in range(3)]
-    questions = [Question((*row[:kept], 999), (1,)) for row in rows for kept in (200, 400, 601)]
-    assert sum(len(part.nodes) for part in pack(questions, "cpu")) <= 3 * 604
+    completions = [Completion((*row[:kept], 999), (1,)) for row in rows for kept in (200, 400, 601)]
+    assert sum(len(part.nodes) for part in build_trees(completions, "cpu")) <= 3 * 604

@@ -16,13 +16,13 @@ from tabtide.data.schema import Schema
 from tabtide.data.source import Source
 from tabtide.data.target import Target
 from tabtide.errors import TabtideError
-from tabtide.models.atllm.deepspeed_engine import ZeroEngine
+from tabtide.models.atllm.deepspeed_engine import DeepSpeedEngine
 from tabtide.models.atllm.engine import Engine
 from tabtide.models.atllm.fine_tuning import FineTuner
-from tabtide.models.atllm.pretrained import Base
-from tabtide.models.atllm.prompts import Prompter
-from tabtide.models.atllm.scoring import Scorer
-from tabtide.models.atllm.settings import FineTuning, learnt
+from tabtide.models.atllm.pretrained import PretrainedModel
+from tabtide.models.atllm.prompts import PromptTokenizer
+from tabtide.models.atllm.scoring import AnswerScorer
+from tabtide.models.atllm.settings import FineTuningSettings, trainable_parameters
 from tabtide.models.atllm.templates import Template
 from tabtide.models.backbone import Backbone
 from tabtide.models.distributed import DistributedContext
@@ -30,7 +30,7 @@ from tabtide.models.training_loop import seeded
 
 
 @dataclass(kw_only=True)
-class ATLLM(FineTuning, Backbone):
+class ATLLM(FineTuningSettings, Backbone):
     """A language model fine-tuned on rows as text, and on copies of them with columns removed."""
 
     distributed: ClassVar[bool] = True
@@ -38,30 +38,34 @@ class ATLLM(FineTuning, Backbone):
     extra = "peft", "language"
 
     def check(self, source: Source) -> None:
-        Base(self.base)  # so that a gated or absent model stops a job before any worker starts
+        PretrainedModel(
+            self.base
+        )  # so that a gated or absent model stops a job before any worker starts
 
     def fit(self, source: Source, seed: int, distributed: DistributedContext) -> None:
-        base = Base(self.base)
+        base = PretrainedModel(self.base)
         self.template = Template.fit(source, graded=self.numbers == "grades")
-        engine_type = ZeroEngine if distributed.size > 1 else Engine
+        engine_type = DeepSpeedEngine if distributed.size > 1 else Engine
         with seeded(seed), closing(engine_type(base, self, distributed)) as engine:
-            prompter = Prompter(self.template, base.tokenizer(), base.max_tokens)
+            tokenizer = PromptTokenizer(self.template, base.tokenizer(), base.max_tokens)
             # A row that is too long is refused now, and not hours into training.
             for part in (source.train, source.validation):
                 for rows in part.rows.batches(4096):
-                    prompter.prompts(rows)
-            tuner = FineTuner(engine, prompter, source, seed)
-            tuner.run()
-        self.identity, self.weights, self.losses = base.identity, tuner.best, tuner.losses
+                    tokenizer.prompts(rows)
+            fine_tuner = FineTuner(engine, tokenizer, source, seed)
+            fine_tuner.run()
+        self.identity = base.identity
+        self.weights = fine_tuner.best_weights
+        self.losses = fine_tuner.losses
         self.to(distributed.device)
 
     def outputs(self, rows: Rows) -> np.ndarray:
         return self.template.outputs(self.scorer.log_likelihoods(rows))
 
     @cached_property
-    def scorer(self) -> Scorer:
-        """The base model with what was learnt, loaded when it is first needed."""
-        base = Base(self.identity["name"], self.identity.get("revision"))
+    def scorer(self) -> AnswerScorer:
+        """The base model with the fine-tuned weights, loaded when it is first needed."""
+        base = PretrainedModel(self.identity["name"], self.identity.get("revision"))
         dtype = self.dtype(self.device)
         base.check_fits(dtype.itemsize, self.device)
         if base.identity != self.identity:
@@ -70,14 +74,14 @@ class ATLLM(FineTuning, Backbone):
                 "Put those back, or train again."
             )
         with seeded(0):
-            network = self.adapted(base.network(dtype))
-        for name, parameter in learnt(network).items():
+            network = self.with_lora(base.network(dtype))
+        for name, parameter in trainable_parameters(network).items():
             parameter.data.copy_(self.weights[name])
         # Merging saves time, but in bf16 it would round much of what was learnt away.
         if self.lora_rank and dtype == torch.float32:
             network = network.merge_and_unload()
-        prompter = Prompter(self.template, base.tokenizer(), base.max_tokens)
-        return Scorer(network.to(self.device), prompter)
+        tokenizer = PromptTokenizer(self.template, base.tokenizer(), base.max_tokens)
+        return AnswerScorer(network.to(self.device), tokenizer)
 
     def to(self, device: str) -> None:
         if vars(self).get("device") != device:
@@ -85,27 +89,28 @@ class ATLLM(FineTuning, Backbone):
         self.device = device
 
     def __getstate__(self) -> dict[str, Any]:
-        """Only what was learnt travels between processes."""
+        """The base model is not copied or pickled, but loaded again."""
         state = {name: value for name, value in vars(self).items() if name != "scorer"}
         return state | {"device": "cpu"}
 
     def save(self, folder: Path) -> None:
         state = {
             "base": self.identity,
-            "wording": self.template.model_dump(),
+            "wording": self.template.model_dump(),  # the key that stored models have for it
             "losses": self.losses,
         }
         storage.write_json(folder / "atllm.json", state)
         safetensors.torch.save_file(self.weights, folder / self._weights_file)
         if self.lora_rank:
-            lora = self.lora()
+            lora = self.lora_config()
             lora.base_model_name_or_path = self.identity["name"]
             lora.revision = self.identity.get("revision")
             lora.save_pretrained(str(folder))
 
     def load(self, folder: Path, schema: Schema, target: Target) -> None:
         state = storage.read_json(folder / "atllm.json")
-        self.identity, self.losses = state["base"], state["losses"]
+        self.identity = state["base"]
+        self.losses = state["losses"]
         self.template = Template.model_validate(state["wording"])
         self.weights = safetensors.torch.load((folder / self._weights_file).read_bytes())
         self.to("cpu")

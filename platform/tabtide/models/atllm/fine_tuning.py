@@ -1,4 +1,4 @@
-"""Augmented fine-tuning: the one loop, run in this process or by each worker of a team."""
+"""ATLLM's training loop, run in this process or by each worker of Ray Train."""
 
 import logging
 import math
@@ -10,105 +10,126 @@ from torch import Tensor
 
 from tabtide.data.source import Source
 from tabtide.errors import TabtideError
-from tabtide.models.atllm.augmentation import Batch, augmented, for_validation, originals
+from tabtide.models.atllm.augmentation import TrainingBatch, augmented, for_validation, originals
 from tabtide.models.atllm.engine import Engine
-from tabtide.models.atllm.prefix_tree import pack
-from tabtide.models.atllm.prompts import Prompter
+from tabtide.models.atllm.prefix_tree import build_trees
+from tabtide.models.atllm.prompts import PromptTokenizer
 from tabtide.storage import serialisation
 
 log = logging.getLogger(__name__)
 
 WARM_UP = 0.05
+"""The fraction of all steps over which the learning rate rises to its peak."""
 
 
 class FineTuner:
-    """Fine-tunes an engine's network. All workers pack the same batch, and each takes a share."""
+    """Fine-tunes an engine's network, with early stopping.
 
-    def __init__(self, engine: Engine, prompter: Prompter, source: Source, seed: int) -> None:
-        self.engine, self.prompter, self.source, self.seed = engine, prompter, source, seed
-        self.recipe, self.distributed = engine.recipe, engine.distributed
-        self.batch_size = min(self.recipe.batch_size, len(source.train.labels))
-        one_pass = len(source.train.labels) // self.batch_size
-        self.epoch_steps = self.recipe.epoch_steps or max(one_pass, self.recipe.min_epoch_steps)
-        self.best: dict[str, Tensor] = {}
-        """What had been learnt when validation was best. Only the first worker keeps it."""
+    All workers build the same prefix trees for a batch, and each takes some of the trees.
+    """
+
+    def __init__(
+        self, engine: Engine, tokenizer: PromptTokenizer, source: Source, seed: int
+    ) -> None:
+        self.engine = engine
+        self.tokenizer = tokenizer
+        self.source = source
+        self.seed = seed
+        self.settings = engine.settings
+        self.distributed = engine.distributed
+
+        self.batch_size = min(self.settings.batch_size, len(source.train.labels))
+        steps_per_pass = len(source.train.labels) // self.batch_size
+        default_steps = max(steps_per_pass, self.settings.min_epoch_steps)
+        self.steps_per_epoch = self.settings.epoch_steps or default_steps
+        self.best_weights: dict[str, Tensor] = {}
+        """The trainable weights after the best epoch. Only the first worker keeps them."""
         self.losses: dict[str, list[float]] = {"train": [], "validation": []}
+
+    @property
+    def epoch(self) -> int:
+        """The number of epochs that are done."""
+        return len(self.losses["train"])
 
     def run(self) -> None:
         """Train until the validation loss stops falling, from a checkpoint if there is one."""
-        if saved := self.distributed.restore():
-            state, self.best, self.losses = serialisation.unpack(saved)
-            self.engine.restore(state)
-        validation = for_validation(self.source.validation, self.recipe.masking)
-        while not self._done():
-            self._record(self._train_epoch(), self._validate(validation))
+        checkpoint = self.distributed.restore()
+        if checkpoint:
+            engine_state, self.best_weights, self.losses = serialisation.unpack(checkpoint)
+            self.engine.load_state_dict(engine_state)
+        validation = for_validation(self.source.validation, self.settings.masking)
+        while not self._finished():
+            train_loss = self._train_epoch()
+            validation_loss = self._validate(validation)
+            self._end_epoch(train_loss, validation_loss)
             if self.distributed.wants_checkpoint():
-                self.distributed.checkpoint(
-                    serialisation.pack((self.engine.state(), self.best, self.losses)),
-                    len(self.losses["train"]),
-                    self.losses["validation"][-1],
-                )
+                state = (self.engine.state_dict(), self.best_weights, self.losses)
+                self.distributed.checkpoint(serialisation.pack(state), self.epoch, validation_loss)
 
-    def batch(self, step: int) -> Batch:
-        """A step's rows. They depend on the step alone, so a resumed run repeats a whole one."""
+    def batch(self, step: int) -> TrainingBatch:
+        """A step's rows. They depend on the step alone, so a resumed run sees the same ones."""
         batch = originals(self.source.train, self.batch_size, step, self.seed)
-        rng = np.random.default_rng([self.seed, step, 1])
-        return augmented(batch, self.recipe.copies, rng) if self.recipe.masking else batch
+        if not self.settings.masking:
+            return batch
+        return augmented(batch, self.settings.copies, np.random.default_rng([self.seed, step, 1]))
 
-    def step(self, batch: Batch, lr: float) -> float:
+    def step(self, batch: TrainingBatch, lr: float) -> float:
         """Take one step of the optimiser, and return this worker's part of the batch's loss."""
         for group in self.engine.optimizer.param_groups:
             group["lr"] = lr
         total = 0.0
-        for loss, last in self._losses(batch):
-            self.engine.learn(loss, last)
+        for loss in self._local_losses(batch):
+            self.engine.backward(loss)
             total += loss.item()
+        self.engine.step()
         log.debug("Loss %.4f at lr %.2g", total, lr)
         return total
 
-    def _losses(self, batch: Batch) -> Iterator[tuple[Tensor, bool]]:
-        """The loss of each of this worker's packs, and whether it is the last."""
-        questions, weights = self.prompter.lessons(batch)
-        mine = pack(questions, self.distributed.device, self.distributed.size)[
-            self.distributed.rank :: self.distributed.size
-        ]
-        for part in mine:
-            likelihoods = self.engine.log_likelihoods(part)
-            yield -likelihoods @ likelihoods.new_tensor(weights[part.members]), part is mine[-1]
+    def _local_losses(self, batch: TrainingBatch) -> Iterator[Tensor]:
+        """The weighted negative log-likelihood of each of this worker's prefix trees."""
+        completions, weights = self.tokenizer.labelled_completions(batch)
+        trees = build_trees(completions, self.distributed.device, self.distributed.size)
+        for tree in trees[self.distributed.rank :: self.distributed.size]:
+            likelihoods = self.engine.log_likelihoods(tree)
+            yield -likelihoods @ likelihoods.new_tensor(weights[tree.indices])
 
     def _train_epoch(self) -> float:
-        first = len(self.losses["train"]) * self.epoch_steps
-        torch.manual_seed(int(np.random.default_rng([self.seed, first, 2]).integers(2**31)))
+        first_step = self.epoch * self.steps_per_epoch
+        torch.manual_seed(int(np.random.default_rng([self.seed, first_step, 2]).integers(2**31)))
         self.engine.network.train()
-        steps = range(first, first + self.epoch_steps)
-        total = sum(self.step(self.batch(step), self._lr(step)) for step in steps)
-        return self._over_team(total) / len(steps)
+        total = 0.0
+        for step in range(first_step, first_step + self.steps_per_epoch):
+            total += self.step(self.batch(step), self._lr(step))
+        return self._sum_over_workers(total) / self.steps_per_epoch
 
     def _lr(self, step: int) -> float:
-        steps = self.recipe.epochs * self.epoch_steps
-        return self.recipe.peak_lr * min((step + 1) / (WARM_UP * steps), 1 - step / steps)
+        steps = self.settings.epochs * self.steps_per_epoch
+        warm_up = (step + 1) / (WARM_UP * steps)
+        decay = 1 - step / steps
+        return self.settings.peak_lr * min(warm_up, decay)
 
     @torch.no_grad()
-    def _validate(self, validation: Batch) -> float:
+    def _validate(self, validation: TrainingBatch) -> float:
         self.engine.network.eval()
-        return self._over_team(sum(loss.item() for loss, _ in self._losses(validation)))
+        return self._sum_over_workers(sum(loss.item() for loss in self._local_losses(validation)))
 
-    def _over_team(self, part: float) -> float:
-        total = torch.tensor(part, dtype=torch.float64, device=self.distributed.device)
+    def _sum_over_workers(self, local: float) -> float:
+        total = torch.tensor(local, dtype=torch.float64, device=self.distributed.device)
         self.distributed.all_reduce([total])
         return total.item()
 
-    def _record(self, train: float, validation: float) -> None:
-        earlier = self.losses["validation"]
-        if not earlier and not math.isfinite(validation):
-            raise TabtideError(f"Training diverged at lr={self.recipe.peak_lr}. Try a lower one.")
-        if validation < min(earlier, default=math.inf):
-            self.best = self.engine.weights()
-        self.losses["train"].append(train)
-        earlier.append(validation)
-        log.info("Epoch %d: loss %.4f, validation %.4f", len(earlier), train, validation)
+    def _end_epoch(self, train_loss: float, validation_loss: float) -> None:
+        if self.epoch == 0 and not math.isfinite(validation_loss):
+            raise TabtideError(f"Training diverged at lr={self.settings.peak_lr}. Try a lower one.")
+        if validation_loss < min(self.losses["validation"], default=math.inf):
+            self.best_weights = self.engine.weights()
+        self.losses["train"].append(train_loss)
+        self.losses["validation"].append(validation_loss)
+        log.info("Epoch %d: loss %.4f, validation %.4f", self.epoch, train_loss, validation_loss)
 
-    def _done(self) -> bool:
-        seen = self.losses["validation"]
-        stale = len(seen) - 1 - int(np.nanargmin(seen)) if seen else 0
-        return len(seen) >= self.recipe.epochs or stale >= self.recipe.patience
+    def _finished(self) -> bool:
+        if self.epoch == 0:
+            return False
+        best_epoch = 1 + int(np.nanargmin(self.losses["validation"]))
+        out_of_patience = self.epoch - best_epoch >= self.settings.patience
+        return out_of_patience or self.epoch >= self.settings.epochs

@@ -1,8 +1,8 @@
 """Many token sequences as one prefix tree, so that the model reads what they share only once.
 
-Each token attends to its ancestors alone, at its depth as position, and so gets the very result
-that it would in a sequence of its own. That one device does away with padding, and shares the
-instruction, equal leading cells, identical rows, and a row among all of its candidate answers.
+Each token attends to its ancestors alone, with its depth as its position, and so gets the result
+that it would in a sequence of its own. There is no padding. The instruction, equal leading cells,
+identical rows, and a row with several candidate answers are each read once.
 """
 
 import math
@@ -17,94 +17,110 @@ from torch import Tensor, nn
 
 Tokens = tuple[int, ...]
 
-PACK_TOKENS = {"cpu": 256, "cuda": 2048}
-"""Attention costs the square of a pack's length, while a GPU needs long packs to keep busy."""
-UNEVENNESS = 0.1
-"""What a token of difference between packs costs, in tokens that are read twice."""
+# Attention costs the square of a tree's size, while a GPU needs large trees to keep busy.
+TREE_TOKENS_ON_CPU = 256
+TREE_TOKENS_ON_GPU = 2048
+IMBALANCE_COST = 0.1
+"""The cost of one token of difference in size between trees, in tokens that are read twice."""
 
 
-class Question(NamedTuple):
+class Completion(NamedTuple):
     """A prompt, and an answer whose likelihood is wanted."""
 
     prompt: Tokens
     answer: Tokens
 
     @property
-    def read(self) -> Tokens:
+    def inputs(self) -> Tokens:
         """What the model has to read: nothing is predicted from the answer's last token."""
         return self.prompt + self.answer[:-1]
 
 
 @dataclass
 class PrefixTree:
-    """A prefix tree, with its nodes in depth-first order."""
+    """The tokens of some completions, with the nodes in depth-first order."""
 
-    members: list[int] = field(default_factory=list)
-    """The place of each of its questions among all that were packed."""
+    indices: list[int] = field(default_factory=list)
+    """The index of each of its completions among all that `build_trees` was given."""
     nodes: list[tuple[int, int]] = field(default_factory=list)
     """The token and the depth of each node."""
     paths: list[list[int]] = field(default_factory=list)
-    """The nodes of each question."""
-    guesses: list[tuple[int, int, int]] = field(default_factory=list)
-    """For each token of an answer: its question, the node that predicts it, and the token."""
+    """The nodes of each completion."""
+    targets: list[tuple[int, int, int]] = field(default_factory=list)
+    """For each token of an answer: its completion, the node that predicts it, and the token."""
 
-    def add(self, member: int, question: Question, shared: int) -> None:
-        """Add a question that begins with `shared` tokens of the one before it."""
+    def add(self, index: int, completion: Completion, shared: int) -> None:
+        """Add a completion that begins with `shared` tokens of the one before it."""
         path = self.paths[-1][:shared] if self.paths else []
-        for token in question.read[len(path) :]:
+        for token in completion.inputs[len(path) :]:
             self.nodes.append((token, len(path)))
             path.append(len(self.nodes) - 1)
-        for node, token in zip(path[len(question.prompt) - 1 :], question.answer, strict=True):
-            self.guesses.append((len(self.members), node, token))
-        self.members.append(member)
+        predicting_nodes = path[len(completion.prompt) - 1 :]
+        for node, token in zip(predicting_nodes, completion.answer, strict=True):
+            self.targets.append((len(self.indices), node, token))
+        self.indices.append(index)
         self.paths.append(path)
 
     def log_likelihoods(self, network: nn.Module, device: str, dtype: torch.dtype) -> Tensor:
-        """The log-probability of each member's answer, from one forward pass."""
-        # An empty pack still makes a pass, since sharded workers have to move in step.
+        """The log-probability of each completion's answer, from one forward pass."""
+        # An empty tree still makes a pass, since workers that shard a model must all make one.
         tokens, depths = torch.tensor(self.nodes or [(0, 0)], device=device).T
-        owners, nodes, answers = torch.tensor(self.guesses or [(0, 0, 0)], device=device).T
-        kept, slots = nodes.unique(return_inverse=True)
+        completions, nodes, answers = torch.tensor(self.targets or [(0, 0, 0)], device=device).T
+        distinct_nodes, logit_rows = nodes.unique(return_inverse=True)
         logits = network(
             input_ids=tokens[None],
             position_ids=depths[None],
-            attention_mask=self._mask(device, dtype)[None, None],
-            logits_to_keep=kept,
+            attention_mask=self._attention_mask(device, dtype)[None, None],
+            logits_to_keep=distinct_nodes,
             use_cache=False,
         ).logits[0]
-        guessed = logits.float().log_softmax(dim=-1)[slots, answers]
-        totals = guessed.new_zeros(len(self.members) or 1).index_add(0, owners, guessed)
-        return totals[: len(self.members)]
+        per_token = logits.float().log_softmax(dim=-1)[logit_rows, answers]
+        totals = per_token.new_zeros(len(self.indices) or 1).index_add(0, completions, per_token)
+        return totals[: len(self.indices)]
 
-    def _mask(self, device: str, dtype: torch.dtype) -> Tensor:
+    def _attention_mask(self, device: str, dtype: torch.dtype) -> Tensor:
+        """An additive mask of shape (nodes, nodes), which lets a node see its ancestors."""
         # In depth-first order, a node's descendants are the nodes that directly follow it.
-        last = np.arange(len(self.nodes) or 1)
+        last_descendant = np.arange(len(self.nodes) or 1)
         for path in filter(None, self.paths):
-            last[path] = np.maximum(last[path], path[-1])
-        node = torch.arange(len(last), device=device)
-        sees = (node <= node[:, None]) & (node[:, None] <= torch.from_numpy(last).to(device))
-        return torch.where(sees, 0.0, -math.inf).to(dtype)
+            last_descendant[path] = np.maximum(last_descendant[path], path[-1])
+        key = torch.arange(len(last_descendant), device=device)
+        query = key[:, None]
+        visible = (key <= query) & (query <= torch.from_numpy(last_descendant).to(device))
+        return torch.where(visible, 0.0, -math.inf).to(dtype)
 
 
-def pack(questions: Sequence[Question], device: str, workers: int = 1) -> list[PrefixTree]:
-    """Share questions out among packs of about equal length, the same number for each worker."""
-    reads = [question.read for question in questions]
-    order = sorted(range(len(reads)), key=reads.__getitem__)
-    shared = np.array([0, *(_common(reads[a], reads[b]) for a, b in pairwise(order))])
-    added = np.array([len(reads[member]) for member in order]) - shared
-    starts, size = np.cumsum(added) - added, PACK_TOKENS[torch.device(device).type]
-    count = workers * max(1, round(added.sum() / size / workers))
+def build_trees(
+    completions: Sequence[Completion], device: str, workers: int = 1
+) -> list[PrefixTree]:
+    """Split completions into trees of about equal size, whose number is a multiple of `workers`."""
+    # In sorted order, a sequence shares its longest prefix with the one before it.
+    inputs = [completion.inputs for completion in completions]
+    order = sorted(range(len(inputs)), key=inputs.__getitem__)
+    shared = np.array([0, *(_common_length(inputs[a], inputs[b]) for a, b in pairwise(order))])
+    new_tokens = np.array([len(inputs[index]) for index in order]) - shared
+    tokens_before = np.cumsum(new_tokens) - new_tokens
+
+    tree_tokens = TREE_TOKENS_ON_CPU if device == "cpu" else TREE_TOKENS_ON_GPU
+    tree_count = workers * max(1, round(new_tokens.sum() / tree_tokens / workers))
     # What is shared across a cut is read twice, so each cut moves to where little is shared.
-    ideals = np.linspace(0, added.sum(), count, endpoint=False)
-    cuts = {int(np.argmin(shared + UNEVENNESS * np.abs(starts - ideal))) for ideal in ideals}
-    packs: list[PrefixTree] = []
-    for place, member in enumerate(order):
-        if place in cuts:
-            packs.append(PrefixTree())
-        packs[-1].add(member, questions[member], shared[place])
-    return packs + [PrefixTree() for _ in range(-len(packs) % workers)]
+    cuts = set()
+    for even_cut in np.linspace(0, new_tokens.sum(), tree_count, endpoint=False):
+        costs = shared + IMBALANCE_COST * np.abs(tokens_before - even_cut)
+        cuts.add(int(np.argmin(costs)))
+
+    trees: list[PrefixTree] = []
+    for position, index in enumerate(order):
+        if position in cuts:
+            trees.append(PrefixTree())
+        trees[-1].add(index, completions[index], shared[position])
+    while len(trees) % workers:
+        trees.append(PrefixTree())
+    return trees
 
 
-def _common(first: Tokens, second: Tokens) -> int:
-    differences = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differences, min(len(first), len(second)))
+def _common_length(first: Tokens, second: Tokens) -> int:
+    for position, (a, b) in enumerate(zip(first, second, strict=False)):
+        if a != b:
+            return position
+    return min(len(first), len(second))

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 
 from tabtide import storage
@@ -16,20 +17,20 @@ _FILES = ["config.json", "model*.safetensors*", "*token*", "vocab.*", "merges.tx
 _ATTENTION = {"full_attention", "sliding_attention"}
 
 
-class Base:
+class PretrainedModel:
     """A causal language model on the Hugging Face hub or in a folder."""
 
     def __init__(self, name: str, revision: str | None = None) -> None:
         self.transformers = require("transformers", "language")
         self.local = Path(name).expanduser().is_dir()
         self.name = str(Path(name).expanduser().resolve()) if self.local else name
-        with self._explained():
+        with self._load_errors_explained():
             self.config = self.transformers.AutoConfig.from_pretrained(
                 self.name, revision=revision, trust_remote_code=False
             )
-            # An outline costs no memory, so a model can be refused before it is downloaded.
+            # On this device weights take no memory, so a model can be refused before its download.
             with torch.device("meta"):
-                self.outline = self.transformers.AutoModelForCausalLM.from_config(
+                self.empty_network = self.transformers.AutoModelForCausalLM.from_config(
                     self.config, trust_remote_code=False
                 )
         self._revision = revision
@@ -41,7 +42,7 @@ class Base:
         if self.local:
             return Path(self.name)
         hub = require("huggingface_hub", "language")
-        with self._explained():
+        with self._load_errors_explained():
             return Path(
                 hub.snapshot_download(
                     self.name, revision=self._revision, allow_patterns=_FILES, ignore_patterns="*/*"
@@ -53,35 +54,41 @@ class Base:
         """What finds this very model again: its commit on the hub, or the hash of its files."""
         if not self.local:
             return {"name": self.name, "revision": self.folder.name}
-        files = sorted({file for name in _FILES for file in self.folder.glob(name)})
-        hashes = map(storage.file_digest, filter(Path.is_file, files))
+        files: set[Path] = set()
+        for pattern in _FILES:
+            files.update(self.folder.glob(pattern))
+        hashes = [storage.file_digest(file) for file in sorted(files) if file.is_file()]
         return {"name": self.name, "files": storage.digest(*hashes)}
 
     @property
     def max_tokens(self) -> int:
         """The longest sequence in which every token can see all those before it."""
-        limits = (
-            getattr(self.config, k, None) for k in ("max_position_embeddings", "sliding_window")
-        )
-        return min(filter(None, limits), default=2**31)
+        positions = getattr(self.config, "max_position_embeddings", None) or 2**31
+        window = getattr(self.config, "sliding_window", None) or positions
+        return min(positions, window)
 
     def tokenizer(self) -> Any:
         """Load the tokenizer."""
-        with self._explained():
+        with self._load_errors_explained():
             return self.transformers.AutoTokenizer.from_pretrained(
                 self.folder, trust_remote_code=False
             )
 
     def network(self, dtype: torch.dtype) -> Any:
         """Load the weights."""
-        with self._explained():
+        with self._load_errors_explained():
             return self.transformers.AutoModelForCausalLM.from_pretrained(
-                self.folder, dtype=dtype, use_safetensors=True, trust_remote_code=False
+                self.folder,
+                dtype=dtype,
+                use_safetensors=True,
+                trust_remote_code=False,
+                use_kernels=False,  # on CUDA, it would download kernels from the hub and run them
             )
 
     def check_fits(self, bytes_per_weight: float, device: str) -> None:
         """Refuse a model whose weights, with what training keeps for each, exceed the memory."""
-        needed, memory = self.outline.num_parameters() * bytes_per_weight, _memory(device)
+        needed = self.empty_network.num_parameters() * bytes_per_weight
+        memory = _memory_bytes(device)
         if needed > memory:
             raise TabtideError(
                 f"{self.name} needs at least {math.ceil(needed / 2**30)} GiB on {device}, which "
@@ -90,16 +97,16 @@ class Base:
             )
 
     def _check_architecture(self) -> None:
-        # Recurrent layers and fixed position biases would let the rows of a pack affect each other.
+        # Recurrent layers and fixed position biases would let the rows of a prefix tree interact.
         layers = set(getattr(self.config, "layer_types", None) or ())
-        if layers - _ATTENTION or not self.outline.is_backend_compatible():
+        if layers - _ATTENTION or not self.empty_network.is_backend_compatible():
             raise TabtideError(
-                f"{self.name} is a {self.config.model_type} model, which cannot read packed rows. "
-                "Choose a plain transformer, such as Llama, Qwen3 or SmolLM2."
+                f"{self.name} is a {self.config.model_type} model, which cannot read rows as a "
+                "prefix tree. Choose a plain transformer, such as Llama, Qwen3 or SmolLM2."
             )
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _load_errors_explained(self) -> Iterator[None]:
         try:
             yield
         except TabtideError:
@@ -113,7 +120,7 @@ class Base:
             ) from error
 
 
-def _memory(device: str) -> int:
+def _memory_bytes(device: str) -> int:
     if torch.device(device).type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
-    return require("psutil", "language").virtual_memory().total
+    return psutil.virtual_memory().total

@@ -1,6 +1,7 @@
 """Prediction: the likelihood of every answer, so that no reply is ever parsed."""
 
 import copy
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -8,18 +9,20 @@ import torch
 
 from tabtide.data.rows import Rows
 from tabtide.errors import TabtideError
-from tabtide.models.atllm.prefix_tree import Question, Tokens, pack
-from tabtide.models.atllm.prompts import Prompter
+from tabtide.models.atllm.prefix_tree import Completion, Tokens, build_trees
+from tabtide.models.atllm.prompts import PromptTokenizer
 
-MAX_QUESTIONS = 2**14
-"""How many are packed at once, which bounds memory on large tables."""
+MAX_COMPLETIONS = 2**14
+"""How many are put into prefix trees at once, which bounds memory on large tables."""
 
 
-class Scorer:
-    """A fine-tuned network that answers prompts."""
+class AnswerScorer:
+    """A fine-tuned network that gives each answer's likelihood for each row."""
 
-    def __init__(self, network: Any, prompter: Prompter) -> None:
-        self.network, self.prompter, self.dtype = network.eval(), prompter, network.dtype
+    def __init__(self, network: Any, tokenizer: PromptTokenizer) -> None:
+        self.network = network.eval()
+        self.tokenizer = tokenizer
+        self.dtype = network.dtype
         # Logits in bf16 move in steps of about 0.1, which would show in every probability.
         if self.dtype != torch.float32:
             head = copy.deepcopy(network.get_output_embeddings()).float()
@@ -27,20 +30,23 @@ class Scorer:
             network.set_output_embeddings(head)
 
     def log_likelihoods(self, rows: Rows) -> np.ndarray:
-        """The log-probability of each answer, for each row. Rows that read alike count once."""
-        prompts = self.prompter.prompts(rows)
-        distinct, size = sorted(set(prompts)), MAX_QUESTIONS // len(self.prompter.answers)
-        chunks = (distinct[start : start + size] for start in range(0, len(distinct), size))
-        places = {prompt: place for place, prompt in enumerate(distinct)}
-        return np.concatenate(list(map(self._score, chunks)))[[places[p] for p in prompts]]
+        """Log-probabilities of shape (rows, answers). Equal prompts are scored once."""
+        prompts = self.tokenizer.prompts(rows)
+        distinct = sorted(set(prompts))
+        size = MAX_COMPLETIONS // len(self.tokenizer.answers)
+        starts = range(0, len(distinct), size)
+        scores = np.concatenate([self._score(distinct[start : start + size]) for start in starts])
+        index_of_prompt = {prompt: index for index, prompt in enumerate(distinct)}
+        return scores[[index_of_prompt[prompt] for prompt in prompts]]
 
     @torch.inference_mode()
     def _score(self, prompts: list[Tokens]) -> np.ndarray:
-        questions = [Question(p, answer) for p in prompts for answer in self.prompter.answers]
-        device, dtype = str(self.network.device), self.dtype
-        scores = np.empty(len(questions))
-        for part in pack(questions, device):
-            scores[part.members] = part.log_likelihoods(self.network, device, dtype).cpu().numpy()
+        completions = [Completion(*pair) for pair in product(prompts, self.tokenizer.answers)]
+        device = str(self.network.device)
+        scores = np.empty(len(completions))
+        for tree in build_trees(completions, device):
+            likelihoods = tree.log_likelihoods(self.network, device, self.dtype)
+            scores[tree.indices] = likelihoods.cpu().numpy()
         if not np.isfinite(scores).all():
             raise TabtideError("The language model overflowed. Train it with a lower lr.")
         return scores.reshape(len(prompts), -1)

@@ -12,7 +12,7 @@ from tabtide.registry import Count, Positive
 
 
 @dataclass(kw_only=True)
-class FineTuning:
+class FineTuningSettings:
     """AdamW with a warm-up and a linear decay, keeping the weights that validate best."""
 
     base: str = "HuggingFaceTB/SmolLM2-360M"
@@ -21,10 +21,10 @@ class FineTuning:
     """Add copies of the rows with columns removed. Without them, this is the paper's plain LLM."""
     copies: Count = 3
     """How many copies each row gets, new ones in every pass."""
-    numbers: Literal["digits", "grades"] = "digits"
-    """How numbers are written: as they are, or from `lowest` to `highest` by their quintile."""
+    numbers: Literal["digits", "grades"] = "grades"
+    """How numbers are written: as they are, or as their quintile, from `lowest` to `highest`."""
     lora_rank: Annotated[int, Field(ge=0)] = 16
-    """The rank of the adapters on all linear layers; 0 fine-tunes every weight."""
+    """The rank of LoRA on all linear layers; 0 fine-tunes every weight."""
     lr: Positive | None = None
     """The peak learning rate; by default 5e-4 with LoRA, and 2e-5 without."""
     batch_size: Count = 16
@@ -52,12 +52,12 @@ class FineTuning:
 
     def dtype(self, device: str) -> torch.dtype:
         """The precision of the arithmetic."""
-        native = _is_gpu(device) and torch.cuda.is_bf16_supported(including_emulation=False)
-        bf16 = native if self.precision == "auto" else self.precision == "bf16"
+        gpu_has_bf16 = _is_gpu(device) and torch.cuda.is_bf16_supported(including_emulation=False)
+        bf16 = gpu_has_bf16 if self.precision == "auto" else self.precision == "bf16"
         return torch.bfloat16 if bf16 else torch.float32
 
-    def lora(self) -> Any:
-        """The adapters, as peft describes them."""
+    def lora_config(self) -> Any:
+        """peft's configuration of the LoRA matrices."""
         return require("peft", "language").LoraConfig(
             r=self.lora_rank,
             lora_alpha=self.lora_rank,
@@ -65,24 +65,25 @@ class FineTuning:
             task_type="CAUSAL_LM",
         )
 
-    def adapted(self, network: Any) -> Any:
-        """The pretrained network, with new adapters if LoRA is on."""
+    def with_lora(self, network: Any) -> Any:
+        """The pretrained network, with new LoRA matrices unless `lora_rank` is 0."""
         if not self.lora_rank:
             return network
-        return require("peft", "language").get_peft_model(network, self.lora())
+        return require("peft", "language").get_peft_model(network, self.lora_config())
 
     def for_training(self, network: Any, device: str) -> Any:
         """The pretrained network, made ready for training."""
-        if _is_gpu(device) if self.recompute is None else self.recompute:
+        recompute = _is_gpu(device) if self.recompute is None else self.recompute
+        if recompute:
             network.activation_checkpointing_enable()
-        return self.adapted(network)
+        return self.with_lora(network)
 
 
 def _is_gpu(device: str) -> bool:
     return torch.device(device).type == "cuda"
 
 
-def learnt(network: nn.Module) -> dict[str, nn.Parameter]:
+def trainable_parameters(network: nn.Module) -> dict[str, nn.Parameter]:
     """The parameters that training changes, under the names that peft saves them by."""
     parameters = network.named_parameters()
     return {name.replace(".default.", "."): p for name, p in parameters if p.requires_grad}
