@@ -1,5 +1,5 @@
 # A Ray cluster on AWS: a CPU head, and GPU workers that start when a job needs them.
-# Put your bucket's name for BUCKET, and see docs/cluster.md.
+# Put your bucket's name for BUCKET and your region's image for AMI, and see docs/cluster.md.
 #
 #   ray up cluster.yaml           # from this folder
 #   ray dashboard cluster.yaml    # an SSH tunnel to http://localhost:8265
@@ -27,7 +27,10 @@ available_node_types:
     resources: {CPU: 0}  # it runs the drivers, which hold the tables and write the results
     node_config:
       InstanceType: m7i.2xlarge
-      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+      # The head may not read AWS's list of images, so look the id up yourself:
+      #   aws ssm get-parameter --region us-west-2 --query Parameter.Value --output text --name \
+      #     /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+      ImageId: &image AMI
       BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3, Encrypted: true}}
   one_gpu:  # an L4 with 24 GB, which several small models share
@@ -48,14 +51,24 @@ available_node_types:
       ImageId: *image
       BlockDeviceMappings: *disk
 
-# The nodes get tabtide's libraries. Its code comes with each job.
+# The nodes get tabtide's libraries, and its code comes with each job. The head resolves the versions
+# once, and every worker installs those, since Ray refuses a node that has another version.
 file_mounts:
   ~/tabtide/pyproject.toml: pyproject.toml
+  ~/tabtide/constraints.txt: constraints.txt
+cluster_synced_files: [~/tabtide/requirements.txt]
 setup_commands:
   - sudo apt-get update -q && sudo apt-get install -qy python3-venv python3-dev
   - python3 -m venv ~/venv && ~/venv/bin/pip install -q uv
-  - ~/venv/bin/uv pip install -q --python ~/venv/bin/python -r ~/tabtide/pyproject.toml --extra deepspeed --extra llm boto3
   - sudo ln -sf ~/venv/bin/ray /usr/local/bin/ray
+head_setup_commands:
+  - >-
+    echo boto3 | ~/venv/bin/uv pip compile -q --python ~/venv/bin/python - ~/tabtide/pyproject.toml
+    --extra backbones --extra deepspeed --extra llm
+    --constraints ~/tabtide/constraints.txt --output-file ~/tabtide/requirements.txt
+  - &install ~/venv/bin/uv pip install -q --python ~/venv/bin/python -r ~/tabtide/requirements.txt
+worker_setup_commands:
+  - *install
 
 # The shared storage is a bucket. Only the head writes to it, with the role that `ray up` gives it.
 head_start_ray_commands:

@@ -1,6 +1,7 @@
 """What a job takes along, and the cluster that it is meant for."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 from ray.autoscaler._private.util import prepare_config, validate_config
 
 from tabtide import TabtideError, storage
-from tabtide.cluster import bundle
+from tabtide.cluster import bundle, resources
 from tabtide.data.tasks import task_files
 
 CLUSTER = Path(__file__).parents[2] / "cluster.yaml"
@@ -74,14 +75,49 @@ def test_a_job_over_rays_limit_names_the_file(tmp_path, monkeypatch):
         )
 
 
-def test_cluster_yaml_is_valid_closed_and_scales_from_zero():
-    config = prepare_config(storage.parse_yaml(CLUSTER.read_bytes(), CLUSTER))
+@pytest.fixture(scope="module")
+def config():
+    """`cluster.yaml`, after Ray has merged its defaults in."""
+    return prepare_config(storage.parse_yaml(CLUSTER.read_bytes(), CLUSTER))
+
+
+def test_cluster_yaml_is_valid_closed_and_scales_from_zero(config):
     validate_config(config)
     assert config["auth_mode"] == "token"
     assert "security_group" not in config["provider"]
     assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
     assert all((CLUSTER.parent / path).is_file() for path in config["file_mounts"].values())
-    workers = config["available_node_types"]
+    workers = dict(config["available_node_types"])
     assert "GPU" not in workers.pop(config["head_node_type"])["resources"]
     assert workers
     assert all(each["min_workers"] == 0 and each["resources"]["GPU"] for each in workers.values())
+
+
+def test_the_head_needs_no_permission_to_find_the_workers_image(config):
+    images = {each["node_config"]["ImageId"] for each in config["available_node_types"].values()}
+    assert images == {"AMI"}
+
+
+def test_all_nodes_install_the_versions_that_the_head_resolved_and_none_uses_the_systems_pip(
+    config,
+):
+    head, worker = config["head_setup_commands"], config["worker_setup_commands"]
+    [requirements] = config["cluster_synced_files"]
+    assert f"--output-file {requirements}" in head[-2] and "--extra backbones" in head[-2]
+    assert head[-1] == worker[-1] and head[-1].endswith(f"-r {requirements}")
+    for command in head + worker:
+        assert command.count("pip ") == len(re.findall("~/venv/bin/(?:uv )?pip ", command))
+
+
+@pytest.mark.parametrize(
+    "threads, gpus, workers, expected", [(1, 0, 1, 128), (1, 0.25, 1, 48), (10, 1, 4, 2)]
+)
+def test_jobs_fit_on_cluster_yamls_cluster_before_it_has_a_worker(
+    monkeypatch, threads, gpus, workers, expected
+):
+    head = {"Alive": True, "Resources": {"node:__internal_head__": 1}}
+    monkeypatch.setattr("ray.nodes", lambda: [head])
+    monkeypatch.setattr(
+        resources, "autoscaler_arguments", lambda: {"--autoscaling-config": CLUSTER}
+    )
+    assert resources.capacity(resources.WorkerResources(threads, gpus), workers) == expected

@@ -1,4 +1,4 @@
-"""`tabtide submit`, on a head without CPUs and one worker node, with a token and a bucket."""
+"""`tabtide submit`, on a cluster that scales from zero, with a token and a bucket."""
 
 import os
 import re
@@ -7,44 +7,30 @@ import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
-from tempfile import TemporaryDirectory, mkdtemp
 
 import pandas as pd
 import pytest
 import requests
-from ray._private.authentication_test_utils import reset_auth_token_state
-from ray.cluster_utils import Cluster
 
-from grids import assert_same_predictions, family, free_port, kill, titled, until
+import autoscaling_cluster
+from grids import assert_same_predictions, family, free_port, hosts, kill, titled, until
 from tabtide import storage
-from tabtide.cluster.connection import _session
-from tabtide.cluster.environment import environment, private_ray
-from tabtide.cluster.jobs import reach
+from tabtide.cluster.environment import environment
+from tabtide.cluster.jobs import open_jobs
+from tabtide.cluster.ray_internals import reread_environment
 
 pytestmark = pytest.mark.ray
 
 
-def add_worker(cluster):
-    """A node with a folder of its own, as on another machine."""
-    cluster.add_node(num_cpus=1, temp_dir=mkdtemp(prefix="", dir=cluster.home))
-
-
 @pytest.fixture(scope="module")
 def cluster(s3):
-    with (
-        TemporaryDirectory(prefix="ray") as home,  # short, since it holds Unix sockets
-        environment(private_ray(Path(home)) | {"RAY_TMPDIR": home}),
-        _session(),
-    ):
-        cluster, port = Cluster(), free_port()
-        cluster.url, cluster.home = f"http://127.0.0.1:{port}", Path(home)
-        ports = {"dashboard_port": port, "dashboard_agent_listen_port": free_port()}
-        try:
-            cluster.add_node(num_cpus=0, include_dashboard=True, **ports)
-            add_worker(cluster)
-            yield cluster
-        finally:
-            cluster.shutdown()
+    with autoscaling_cluster.start() as started:
+        yield started
+
+
+@pytest.fixture
+def no_workers(cluster):
+    until(lambda: not cluster.worker_nodes())
 
 
 @pytest.fixture
@@ -71,18 +57,20 @@ def started(printed):
     return re.search(r"Submitted (\S+)", printed)[1]
 
 
+@pytest.mark.usefixtures("no_workers")
 def test_a_detached_job_on_s3_outlives_its_worker_node(on_cluster, cluster, spec, s3, local):
     uri = f"s3://{s3.name}/job"
     job = started(on_cluster("submit", spec("job.yaml"), "--storage", uri, "--detach"))
     assert job in on_cluster("status")
 
-    [node] = cluster.worker_nodes
-    raylet = node.all_processes["raylet"][0].process.pid
-    with reach(cluster.url) as jobs:
-        until(lambda: titled(family(raylet), "AdapterActor.consume") or jobs.find(job).end_time)
-    kill(family(raylet))
-    cluster.remove_node(node, allow_graceful=False)
-    add_worker(cluster)
+    def adapting_nodes():
+        return [n for n in cluster.worker_nodes() if titled(family(n.pid), "AdapterActor.consume")]
+
+    with open_jobs(cluster.url) as jobs:
+        [node] = until(lambda: adapting_nodes() or jobs.find(job).end_time)
+    addresses = hosts(family(cluster.head.pid))
+    kill(family(node.pid))
+    assert {host.is_loopback for host in addresses} == {True}
 
     printed = on_cluster("logs", job)
     assert "A worker was lost" in printed and f"results are in {uri}" in printed
@@ -90,9 +78,16 @@ def test_a_detached_job_on_s3_outlives_its_worker_node(on_cluster, cluster, spec
     on_cluster("fetch", job, "--out", "out")
     assert_same_predictions(Path("out"), local)
     assert s3.Object("job/report.html").content_length == Path("out/report.html").stat().st_size
-    until(lambda: not list(cluster.home.glob("ray/session_latest/logs/*.zip")))
+    assert "fetch" not in on_cluster("status")
 
 
+def test_a_gpu_that_no_node_type_has_fails_the_job(on_cluster, spec):
+    printed = on_cluster("submit", spec("job.yaml"), "gpus=1", fails=True)
+    assert "gpus=1 can never be placed: the cluster has at most 2 CPUs and 0 GPUs" in printed
+    assert "Traceback" not in printed
+
+
+@pytest.mark.usefixtures("no_workers")
 def test_the_wheel_submits_a_sweep_and_brings_its_results(cli, cluster, spec, local, site):
     changes = {"space": {"alpha": [0.2, 0.8]}, "select": "none", "batch_size": 512}
     tuner = spec("my tuner.yaml", models=str(local / "models"), **changes)
@@ -111,20 +106,30 @@ def test_a_job_is_stopped(on_cluster, spec):
     assert f"Did you mean {job!r}" in on_cluster("stop", job[:-1], fails=True)
 
 
-def test_more_gpus_than_the_cluster_can_have_fail_the_job(on_cluster, spec):
-    printed = on_cluster("submit", spec("job.yaml"), "gpus=64", fails=True)
-    assert "gpus=64 can never be placed" in printed and "Traceback" not in printed
+@pytest.mark.usefixtures("no_workers")
+def test_two_workers_on_two_nodes_train_a_model(on_cluster, cluster, spec, local):
+    changes = {"workers": 2, "methods": ["source"], "batch_size": 256}
+    job = started(on_cluster("submit", spec("job.yaml", **changes), "--detach"))
+
+    def training_nodes():
+        return [n for n in cluster.worker_nodes() if titled(family(n.pid), "RayTrainWorker")]
+
+    with open_jobs(cluster.url) as jobs:
+        until(lambda: len(training_nodes()) == 2 or jobs.find(job).end_time)
+    assert len(training_nodes()) == 2
+    on_cluster("logs", job)
+    [location] = re.findall("Results: (.+)", on_cluster("status", job))
+    [accuracy] = pd.read_csv(Path(location, "results.csv"))["accuracy"]
+    alone = pd.read_csv(local / "results.csv").query("method == 'source' and seed == 0")
+    assert accuracy == pytest.approx(alone["accuracy"].item(), rel=0.002)
 
 
 def test_a_wrong_token_is_refused(on_cluster, cluster):
     assert requests.get(f"{cluster.url}/api/jobs/").status_code == 401
-    try:
-        with environment({"RAY_AUTH_TOKEN": "wrong"}):
-            reset_auth_token_state()
-            printed = on_cluster("submit", "quickstart", fails=True)
-    finally:
-        reset_auth_token_state()
-    assert "did not accept the token" in printed
+    with environment({"RAY_AUTH_TOKEN": "wrong"}), reread_environment():
+        assert "did not accept the token" in on_cluster("submit", "quickstart", fails=True)
+    with reread_environment():
+        on_cluster("status")
 
 
 def test_a_bad_spec_is_refused_before_it_is_sent(on_cluster, spec):

@@ -36,13 +36,13 @@ def submit(
 ) -> None:
     """Run a job or a sweep on a cluster, with this code and the local files that it names."""
     from tabtide.cluster.bundle import DATA, Bundle
-    from tabtide.cluster.jobs import reach
+    from tabtide.cluster.jobs import open_jobs
 
     if out and detach:
         raise TabtideError("Give either --out or --detach. Later, `tabtide fetch` gets results.")
     if out and out.parts[:1] == ("s3:",):
         raise TabtideError("--out is a folder on this machine. Give the URI as --storage.")
-    with reach(address) as jobs:
+    with open_jobs(address) as jobs:
         from tabtide.data.tasks import task_files
         from tabtide.experiments.output_folder import claim
 
@@ -70,33 +70,33 @@ def status(
     address: Address,
 ) -> None:
     """Show how submitted jobs stand."""
-    from tabtide.cluster.jobs import reach
+    from tabtide.cluster.jobs import open_jobs
 
-    with reach(address) as jobs:
+    with open_jobs(address) as jobs:
         if job:
             say(f"{job}: {jobs.find(job).status.lower()}")
             say(f"Results: {jobs.location(job) or 'none yet'}")
             return
         rows = [
             (name, each.status.lower(), f"{datetime.fromtimestamp(each.start_time / 1000):%F %R}")
-            for name, each in jobs.ours().items()
+            for name, each in jobs.submitted().items()
         ]
     show("Jobs", ["job", "status", "submitted"], rows)
 
 
 def logs(job: Job, *, address: Address) -> None:
     """Follow a job's log to its end, and exit with its status."""
-    from tabtide.cluster.jobs import reach
+    from tabtide.cluster.jobs import open_jobs
 
-    with reach(address) as jobs:
+    with open_jobs(address) as jobs:
         _follow(jobs, job)
 
 
 def stop(job: Job, *, address: Address) -> None:
     """Stop a job. Submitted again, it goes on from where it was."""
-    from tabtide.cluster.jobs import reach
+    from tabtide.cluster.jobs import open_jobs
 
-    with reach(address) as jobs:
+    with open_jobs(address) as jobs:
         jobs.find(job)
         jobs.stop_job(job)
         say(f"{job}: {jobs.wait(job).status.lower()}")
@@ -109,7 +109,7 @@ def fetch(
     address: Annotated[str | None, _ADDRESS] = None,
 ) -> None:
     """Bring a job's results to this machine."""
-    from tabtide.cluster.jobs import reach
+    from tabtide.cluster.jobs import open_jobs
     from tabtide.experiments.output_folder import claim
     from tabtide.experiments.remote_folder import RemoteFolder
 
@@ -118,7 +118,7 @@ def fetch(
             if not RemoteFolder(job, out).pull():
                 raise TabtideError(f"{job} holds no results.")
     elif address:
-        with reach(address) as jobs, claim(out):
+        with open_jobs(address) as jobs, claim(out):
             jobs.fetch(job, out)
     else:
         raise TabtideError(f"Give the --address of the cluster that ran {job}.")

@@ -11,34 +11,31 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from zipfile import ZipFile
 
 import aiohttp
 import requests
-from ray._private.ray_constants import WORKER_PROCESS_SETUP_HOOK_ENV_VAR
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobSubmissionClient
 
 from tabtide import storage
-from tabtide.cluster import handover
+from tabtide.cluster import printed_results
 from tabtide.cluster.bundle import DATA, SPEC, Bundle
-from tabtide.cluster.connection import CONNECT_SECONDS, TOKEN_ADVICE, check_reachable
+from tabtide.cluster.connection import TOKEN_ADVICE, check_reachable
 from tabtide.cluster.environment import PYTHON, environment
+from tabtide.cluster.ray_internals import SETUP_HOOK_VARIABLE, WithRequestTimeout
 from tabtide.errors import TabtideError, unknown
 
-REPLY_SECONDS = 120
 POLL_SECONDS = 0.5
-_ROOT = '"${TABTIDE_STORAGE:-$HOME/tabtide-results}"'
+_STORAGE_ROOT = '"${TABTIDE_STORAGE:-$HOME/tabtide-results}"'
 _VARIABLES = {
     "COLUMNS": "120",
     "PYTHONUTF8": "1",
-    # Given as `worker_process_setup_hook`, it would miss the process that starts the job's shell.
-    WORKER_PROCESS_SETUP_HOOK_ENV_VAR: "tabtide.cluster.environment.announce_python",
+    SETUP_HOOK_VARIABLE: "tabtide.cluster.environment.announce_python",
 }
 
 
-class Jobs(JobSubmissionClient):
-    """Ray's client, with tabtide's jobs. Get one from `reach`."""
+class Jobs(WithRequestTimeout, JobSubmissionClient):
+    """Ray's client for the Jobs API, with calls for tabtide's jobs. See `open_jobs`."""
 
     def submit(
         self, command: str, name: str, spec: dict[str, Any], bundle: Bundle, location: str | None
@@ -50,7 +47,7 @@ class Jobs(JobSubmissionClient):
         name = re.sub(r"[^\w-]", "-", name, flags=re.ASCII)
         with _zipped(bundle, bundle.relocate(spec)) as archive:
             location = location or f"{name}-{storage.file_digest(archive)[:8]}"
-            root = "" if location.startswith("/") or "://" in location else f"{_ROOT}/"
+            root = "" if location.startswith("/") or "://" in location else f"{_STORAGE_ROOT}/"
             data = f"--data {DATA}" if any(f.startswith(f"{DATA}/") for f in bundle.files) else ""
             entrypoint = (
                 f'out={root}{shlex.quote(location)}; echo "Results: $out"; '
@@ -58,14 +55,15 @@ class Jobs(JobSubmissionClient):
             )
             return self._start(name, entrypoint, archive)
 
-    def ours(self) -> dict[str, Any]:
+    def submitted(self) -> dict[str, Any]:
         """What Ray knows of each job that `submit` started, from the earliest on."""
         jobs = sorted(self.list_jobs(), key=lambda job: job.start_time or 0)
-        return {str(j.submission_id): j for j in jobs if "tabtide" in (j.metadata or {})}
+        return {str(job.submission_id): job for job in jobs if "tabtide" in (job.metadata or {})}
 
     def find(self, job: str) -> Any:
         """What Ray knows of one job."""
-        if job not in (jobs := self.ours()):
+        jobs = self.submitted()
+        if job not in jobs:
             raise unknown("job", job, jobs)
         return jobs[job]
 
@@ -87,56 +85,41 @@ class Jobs(JobSubmissionClient):
 
     def wait(self, job: str) -> Any:
         """Wait for a job to end."""
-        while not (details := self.get_job_info(job)).status.is_terminal():
+        while not self.get_job_status(job).is_terminal():
             time.sleep(POLL_SECONDS)
-        return details
+        return self.get_job_info(job)
 
     def fetch(self, job: str, out: Path) -> None:
         """Copy a job's results into a folder, wherever the cluster keeps them.
 
-        The API has no call for this, but serves the head's logs: a short job puts them there.
+        All that the Jobs API returns is a job's output, so a short job prints them.
         """
         self.find(job)
-        if not (location := self.location(job)):
+        location = self.location(job)
+        if not location:
             raise TabtideError(f"The job {job} has not started, so it has no results.")
-        entrypoint = f'exec "${PYTHON}" -m {handover.__name__} {shlex.quote(location)}'
+        entrypoint = f'exec "${PYTHON}" -m {printed_results.__name__} {shlex.quote(location)}'
         with _zipped(Bundle()) as archive:
-            packer = self._start("fetch", entrypoint, archive, listed=False)
-            try:
-                self._download(packer, archive)
-            finally:
-                self.stop_job(packer)
-            with ZipFile(archive) as results:
-                results.extractall(out)
+            printer = self._start("fetch", entrypoint, archive)
+        ended = self.wait(printer)
+        output = self.get_job_logs(printer)
+        self.delete_job(printer)
+        if ended.status != "SUCCEEDED":
+            last_line = output.strip().rpartition("\n")[2]
+            raise TabtideError(f"The results cannot be fetched. {last_line or ended.message}")
+        printed_results.extract(output, out)
 
-    def _download(self, packer: str, path: Path) -> None:
-        while not (ready := re.search(handover.READY + "(.+)\n", log := self.get_job_logs(packer))):
-            if (details := self.get_job_info(packer)).status.is_terminal():
-                reason = self.get_job_logs(packer).strip().rpartition("\n")[2] if log else ""
-                raise TabtideError(f"The results cannot be fetched. {reason or details.message}")
-            time.sleep(POLL_SECONDS)
-        node = self.get_job_info(packer).driver_node_id
-        query = {"node_id": node, "filename": ready[1], "lines": -1, "timeout": handover.SECONDS}
-        with self._do_request("GET", "/api/v0/logs/file", params=query, stream=True) as reply:
-            reply.raise_for_status()
-            with path.open("wb") as file:
-                file.writelines(reply.iter_content(2**20))
-
-    def _start(self, name: str, entrypoint: str, archive: Path, listed: bool = True) -> str:
+    def _start(self, name: str, entrypoint: str, archive: Path) -> str:
         return self.submit_job(
             entrypoint=entrypoint,
             submission_id=f"{name}-{secrets.token_hex(3)}",
-            metadata={"tabtide": name} if listed else {},
+            metadata={"tabtide": name},
             runtime_env={"working_dir": str(archive), "env_vars": dict(_VARIABLES)},
         )
 
-    def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:
-        patience = 3 * CONNECT_SECONDS if endpoint == "/api/version" else REPLY_SECONDS
-        return super()._do_request(method, endpoint, timeout=patience, **options)
-
 
 @contextmanager
-def reach(address: str) -> Iterator[Jobs]:
+def open_jobs(address: str) -> Iterator[Jobs]:
     """A client of the cluster at an address. Within the block, its failures are TabtideErrors."""
     url = address if "://" in address else f"http://{address}"
     if not url.startswith(("http://", "https://")):
@@ -171,5 +154,6 @@ def _client(url: str) -> Jobs:
 @contextmanager
 def _zipped(bundle: Bundle, spec: dict[str, Any] | None = None) -> Iterator[Path]:
     with TemporaryDirectory(prefix="tabtide-") as scratch:
-        bundle.write(archive := Path(scratch, "job.zip"), spec)
+        archive = Path(scratch, "job.zip")
+        bundle.write(archive, spec)
         yield archive
