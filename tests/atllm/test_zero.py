@@ -4,18 +4,22 @@ import os
 import signal
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import ray
 
+import tabtide
 from tables import make_table
 from tabtide.data.source import Source
 from tabtide.models.distributed import DistributedContext
 from tabtide.training import TrainingTask
 
 pytestmark = pytest.mark.ray
+ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])  # workers cannot import tests
 
 EPOCHS = 3
 TEST = make_table(40, seed=2).drop(columns=["y", "noise"])
@@ -25,6 +29,7 @@ VARIANTS = {
     "every weight, offloaded": {"zero": 3, "lora_rank": 0, "offload": True, "recompute": True},
     "bf16": {"zero": 2, "precision": "bf16"},
 }
+KILLED = {"zero-2, killed": "zero-2", "zero-3, killed": "zero-3"}
 
 
 def training(tiny_llm, variant):
@@ -33,48 +38,67 @@ def training(tiny_llm, variant):
     return TrainingTask(source, {"name": "atllm", **tiny_llm, **steps, **VARIANTS[variant]}, 0, [])
 
 
-def with_a_loss(plain, diary):
-    """The same fitting, whose second worker is killed once, at the end of the second epoch."""
+@dataclass(frozen=True)
+class AllVariants(TrainingTask):
+    """Trains several models in one run, since workers are slow to start, and saves them.
 
-    # Defined here, so that Ray sends the class itself to the workers, which cannot import tests.
-    @dataclass(frozen=True)
-    class Unlucky(TrainingTask):
-        def run(self, distributed):
-            def wants_checkpoint():
+    For a name in `KILLED`, the second worker is killed once, at the end of the second epoch.
+    """
+
+    trainings: dict = field(default_factory=dict)
+    folder: Path | None = None
+
+    def run(self, distributed):
+        import ray.train
+
+        for number, (name, training) in enumerate(self.trainings.items()):
+            if (self.folder / name).exists():
+                continue
+            log = self.folder / f"{name}.log"
+
+            def checkpoint(state, epoch, loss, log=log, earlier_epochs=number * EPOCHS):
                 if distributed.rank == 1:
-                    with diary.open("a") as file:
+                    with log.open("a") as file:
                         print(os.getpid(), file=file)
-                    if len(diary.read_text().split()) == 2:
+                    if len(log.read_text().split()) == 2:
                         os.kill(os.getpid(), signal.SIGKILL)
-                return True
+                distributed.checkpoint(state, earlier_epochs + epoch, loss)
+                ray.train.get_all_reported_checkpoints()  # waits until Ray has recorded this one
 
-            distributed.wants_checkpoint = wants_checkpoint
-            return super().run(distributed)
-
-    return Unlucky(**vars(plain))
+            context = replace(distributed)
+            context.wants_checkpoint = lambda name=name: name in KILLED
+            context.checkpoint = checkpoint
+            if not log.exists():
+                context.restore = lambda: None  # the run's last checkpoint is another model's
+            model = training.run(context)
+            if distributed.rank == 0:
+                model.save(self.folder / name)
+        return model
 
 
 @pytest.fixture(scope="module")
-def diaries(tmp_path_factory):
-    return {stage: tmp_path_factory.mktemp(stage) / "epochs" for stage in ("zero-2", "zero-3")}
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("models")
 
 
 @pytest.fixture(scope="module")
-def trained(tiny_llm, diaries, private_ray):
-    """Every model of these tests, from one team, since workers are slow to start."""
+def trained(tiny_llm, folder, private_ray):
+    """Every model of these tests, by its name."""
     pytest.importorskip("deepspeed")
-    from tabtide.cluster.executor import RayExecutor
-    from tabtide.cluster.resources import Needs
+    from tabtide.cluster.training import train_on_ray
 
-    orders = {variant: training(tiny_llm, variant) for variant in VARIANTS}
-    orders |= {f"{name}, killed": with_a_loss(orders[name], path) for name, path in diaries.items()}
-    return dict(RayExecutor(Needs(), workers=2).train(orders.items()))
+    trainings = {variant: training(tiny_llm, variant) for variant in VARIANTS}
+    trainings |= {name: trainings[variant] for name, variant in KILLED.items()}
+    train_on_ray(AllVariants(**vars(trainings["zero-2"]), trainings=trainings, folder=folder), 2)
+    return {name: tabtide.load(folder / name) for name in trainings}
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_two_workers_learn_what_one_does(tiny_llm, trained, variant):
-    distributed, alone = trained[variant], training(tiny_llm, variant).run(DistributedContext())
-    losses, tolerance = distributed.backbone.losses, 0.05 if variant == "bf16" else 1e-3
+    distributed = trained[variant]
+    alone = training(tiny_llm, variant).run(DistributedContext())
+    losses = distributed.backbone.losses
+    tolerance = 0.05 if variant == "bf16" else 1e-3
     assert losses["train"][-1] < 0.9 * losses["train"][0]
     for kind, expected in alone.backbone.losses.items():
         np.testing.assert_allclose(losses[kind], expected, rtol=tolerance)
@@ -84,8 +108,8 @@ def test_two_workers_learn_what_one_does(tiny_llm, trained, variant):
 
 
 @pytest.mark.parametrize("stage", ["zero-2", "zero-3"])
-def test_a_killed_worker_resumes_to_the_same_loss(trained, diaries, stage):
-    workers = diaries[stage].read_text().split()
+def test_a_killed_worker_resumes_to_the_same_loss(trained, folder, stage):
+    workers = (folder / f"{stage}, killed.log").read_text().split()
     assert len(set(workers)) == 2
     assert len(workers) == EPOCHS + 1, "only the epoch that was lost is run again"
     resumed, unbroken = trained[f"{stage}, killed"], trained[stage]

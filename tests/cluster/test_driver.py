@@ -36,12 +36,14 @@ def test_a_killed_run_leaves_nothing_behind_and_resumes(job, local, site, tmp_pa
     assert {host.is_loopback for host in addresses} == {True}
     assert not list(out.glob("runs/*/result.json"))
 
-    # A shard that was done again would be written again.
-    [first] = out.glob("runs/*/journal/0.safetensors")
-    written = first.stat().st_ino
+    # Shards are done in order, so the first would be written again before any new one is.
+    [journal] = out.glob("runs/*/journal")
+    first = journal / "0.safetensors"
+    written = first.stat().st_mtime_ns
+    new_shard = journal / f"{len(list(journal.glob('[0-9]*.safetensors')))}.safetensors"
     with subprocess.Popen(command, env=settings) as driver:
-        until(lambda: driver.poll() is not None or any(out.glob("runs/*/journal/3?.*")))
-        assert not first.exists() or first.stat().st_ino == written
+        until(lambda: driver.poll() is not None or new_shard.exists())
+        assert first.stat().st_mtime_ns == written
     assert driver.returncode == 0
     assert_same_predictions(out, local)
     assert not list(home.iterdir())

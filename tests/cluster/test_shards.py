@@ -1,4 +1,4 @@
-"""Folders of Parquet shards, streamed through Ray Data."""
+"""Folders of Parquet shards, which are streamed without Ray."""
 
 from decimal import Decimal
 
@@ -8,9 +8,8 @@ import pytest
 
 import tabtide
 from tables import make_table
-from tabtide.cluster import shards, windows
-
-pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("private_ray")]
+from tabtide.cluster import shards
+from tabtide.data import windows
 
 SMALL = {"width": 16, "epochs": 8, "patience": 8}
 
@@ -94,7 +93,7 @@ def test_a_damaged_shard_is_named(cli, model, tmp_path):
 
 def test_windows_hold_every_row_once_and_are_each_a_fair_sample(source):
     frame, folder = source
-    with windows.shuffled(folder, "y", seed=0, epochs=100, cpus=1) as (first, rest):
+    with windows.shuffled(folder, "y", seed=0, epochs=100) as (first, rest):
         parts = [first, *rest]
     assert len(parts) == 4
     assert sorted(pd.concat(parts)["age"]) == sorted(frame["age"])
@@ -102,23 +101,16 @@ def test_windows_hold_every_row_once_and_are_each_a_fair_sample(source):
     assert set(first["y"]) == {"no", "yes", "rare"}
 
 
-def test_training_streams_a_folder_alike_here_and_under_ray_train(cli, source, monkeypatch):
+def test_training_on_a_sorted_folder_is_as_good_as_on_the_whole_table(cli, source):
     frame, folder = source
-    fetched, fetch = [], windows._frame
-    monkeypatch.setattr(windows, "_frame", lambda content: fetched.append(1) or fetch(content))
-    here = tabtide.train(folder, "y", "mlp", **SMALL)
-    assert len(fetched) >= 7
-    settings = [part for pair in SMALL.items() for part in ("--set", "{}={}".format(*pair))]
-    options = ["--target", "y", "--backbone", "mlp", "--workers", 1, *settings]
+    settings = [f"--set={name}={value}" for name, value in SMALL.items()]
+    options = ["--target", "y", "--backbone", "mlp", *settings]
     assert "6,000 rows" in cli("train", folder, "--out", "model", *options)
 
     test = make_table(2000, prior=(0.5, 0.5), seed=2)
-    pd.testing.assert_frame_equal(
-        tabtide.load("model").predict(test), here.predict(test), atol=1e-4
-    )
     streamed, whole = (
         (each.predict(test)["prediction"] == test["y"]).mean()
-        for each in (here, tabtide.train(frame, "y", "mlp", **SMALL))
+        for each in (tabtide.load("model"), tabtide.train(frame, "y", "mlp", **SMALL))
     )
     assert streamed > max(whole - 0.02, 0.7)
 

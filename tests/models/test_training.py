@@ -33,12 +33,12 @@ def test_a_resumed_run_repeats_an_unbroken_one(source):
 def test_the_best_epoch_is_kept_and_patience_ends_the_run(source):
     settings = {"width": 128, "epochs": 100, "patience": 3, "masking": False, "averaging": 0}
     logits = fit(source, distributed := Keeper(), **settings)
-    epochs, stale, best, _ = serialisation.unpack(distributed.kept[-1])["progress"]
+    state = serialisation.unpack(distributed.kept[-1])
     loss = torch.nn.functional.cross_entropy(
         torch.from_numpy(logits), torch.from_numpy(source.validation.labels)
     )
-    assert (stale, epochs < 100) == (3, True)
-    assert loss.item() == pytest.approx(best, rel=1e-5)
+    assert state["epochs_without_improvement"] == 3 and state["epoch"] < 100
+    assert loss.item() == pytest.approx(state["best_loss"], rel=1e-5)
 
 
 def test_workers_take_disjoint_shares_of_a_batch_of_512(source):

@@ -43,13 +43,14 @@ def fit(
     backend = "nccl" if workers > 1 and resources.gpus == 1 else "gloo"
     with TemporaryDirectory(prefix="tabtide-") as scratch:
         folder = folder or Path(scratch, "tabtide")
-        _discard_unless_resumable(folder, workers)
+        discard_unless_resumable(folder, workers)
         torch_config = TorchConfig(backend)
         if ray.util.get_node_ip_address() in LOOPBACK_HOSTS:
             torch_config = _LoopbackConfig(backend if gpu_count() else "gloo", folder=scratch)
             os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"
+        # Type checkers see the first version of Ray Train under these names, not the second.
         trainer = _Trainer(
-            train_worker.train_loop,
+            train_worker.train_loop,  # type: ignore[arg-type]
             train_loop_config={
                 "training": training[0],
                 "resources": resources,
@@ -67,11 +68,11 @@ def fit(
                 storage_path=str(folder.parent),
                 checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1),
                 failure_config=ray.train.FailureConfig(max_failures=MAX_RESTARTS),
-                callbacks=[_NoRestartAfterBug()],
+                callbacks=[_NoRestartAfterBug()],  # type: ignore[list-item]
             ),
         )
         try:
-            return trainer.fit().return_value
+            return trainer.fit().return_value  # type: ignore[attr-defined]
         except ray.train.TrainingFailedError as error:
             cause = getattr(error, "controller_failure", None)
             if isinstance(cause, train_worker.TrainingCodeError):
@@ -79,11 +80,11 @@ def fit(
             raise TabtideError(f"Ray Train gave up. {error}") from None
 
 
-def _discard_unless_resumable(folder: Path, workers: int) -> None:
+def discard_unless_resumable(folder: Path, workers: int) -> None:
     """Remove a run's folder that was left half written, or by another number of workers."""
     try:
-        latest = Path(ray.train.Result.from_path(folder).checkpoint.path)
-        resumable = len(list(latest.glob(f"*-of-{workers}.safetensors"))) == workers
+        latest: Any = ray.train.Result.from_path(folder).checkpoint
+        resumable = len(list(Path(latest.path).glob(f"*-of-{workers}.safetensors"))) == workers
     except Exception:  # Ray has no public class for a snapshot that it cannot read
         resumable = False
     if not resumable:

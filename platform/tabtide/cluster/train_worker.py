@@ -11,6 +11,7 @@ import ray
 import ray.train
 import torch
 import torch.distributed
+from ray.exceptions import RayActorError, WorkerCrashedError
 from ray.train.torch import get_device
 
 from tabtide import storage
@@ -87,7 +88,7 @@ def train_loop(config: dict[str, Any]) -> ModelFiles | None:
             driver_node=config["driver_node"],
         )
         return train_on_worker(training, context, resources.threads)
-    except (ray.exceptions.RayError, torch.distributed.DistError):
+    except (RayActorError, WorkerCrashedError, torch.distributed.DistError):
         raise
     except Exception as error:
         if isinstance(error, RuntimeError) and "gloo" in str(error):

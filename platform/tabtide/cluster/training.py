@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from ray.exceptions import OutOfMemoryError, RayTaskError, WorkerCrashedError
@@ -29,6 +29,11 @@ MAX_TRAIN_RUNS = 16
 """Runs of Ray Train at a time. Each keeps two processes on the driver's node."""
 
 
+class _Started(NamedTuple):
+    key: str
+    is_train_run: bool
+
+
 def train_models(
     trainings: Iterable[tuple[str, TrainingTask]], resources: WorkerResources, workers: int = 1
 ) -> Iterator[tuple[str, Model]]:
@@ -36,19 +41,21 @@ def train_models(
     limit = capacity(resources, workers)
     if workers > 1 or resources.gpus:
         limit = min(limit, MAX_TRAIN_RUNS)
-    calls = ((_start(training, resources, workers), key) for key, training in trainings)
-    running = dict(islice(calls, limit))
+    waiting = (_start(key, training, resources, workers) for key, training in trainings)
+    running = dict(islice(waiting, limit))
     try:
         while running:
             [finished], _ = ray.wait(list(running))
+            key = running.pop(finished).key
             model = _model_from(finished)
-            running.update(islice(calls, 1))
-            yield running.pop(finished), model
+            running.update(islice(waiting, 1))
+            yield key, model
     finally:
         # An abandoned generator may end after the connection, and a call would start a new Ray.
         if ray.is_initialized():
-            for call in running:
-                ray.cancel(call)
+            for call, started in running.items():
+                # Ray Train has to be interrupted, not killed, to give its workers' resources back.
+                ray.cancel(call, force=not started.is_train_run)
 
 
 def train_on_ray(training: TrainingTask, workers: int, device: str | None = None) -> Model:
@@ -69,14 +76,18 @@ def train_on_ray(training: TrainingTask, workers: int, device: str | None = None
     return model
 
 
-def train_on_worker(training: TrainingTask, context: DistributedContext, threads: int) -> ModelFiles | None:
+def train_on_worker(
+    training: TrainingTask, context: DistributedContext, threads: int
+) -> ModelFiles | None:
     """Train on this worker. The first worker returns the model."""
     with limited_threads(threads):
         model = training.run(context)
     return to_files(model) if context.rank == 0 else None
 
 
-def _start(training: TrainingTask, resources: WorkerResources, workers: int) -> Any:
+def _start(
+    key: str, training: TrainingTask, resources: WorkerResources, workers: int
+) -> tuple[Any, _Started]:
     """Start the task that trains a model, with no more resources than its backbone can use."""
     backbone = BACKBONES.create(training.backbone)
     if not backbone.distributed:
@@ -91,14 +102,14 @@ def _start(training: TrainingTask, resources: WorkerResources, workers: int) -> 
     backbone_is_large = as_entry(training.backbone)["name"] == "atllm"
     if workers == 1 and not resources.gpus and not backbone_is_large:
         task = ray.remote(num_cpus=resources.threads)(train_on_worker)
-        return task.remote(training, DistributedContext(), resources.threads)
+        return task.remote(training, DistributedContext(), resources.threads), _Started(key, False)
 
     from tabtide.cluster.train_run import fit
 
     # `fit` blocks, so each run has a process of its own. Only the workers fetch the rows.
-    task = ray.remote(num_cpus=0, max_calls=1, **beside_driver())(fit)
+    run = ray.remote(num_cpus=0, max_calls=1, **beside_driver())(fit)
     folder = training.checkpoint and training.checkpoint.resolve()
-    return task.remote([ray.put(training)], folder, resources, workers)
+    return run.remote([ray.put(training)], folder, resources, workers), _Started(key, True)
 
 
 def _model_from(call: Any) -> Model:

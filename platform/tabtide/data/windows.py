@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from tabtide.data.files import origin
-from tabtide.data.files.parquet_folders import open_shards
-from tabtide.data.files.reading import parquet_frame, read_table
+from tabtide.data.files.parquet_folders import open_shards, parquet_frame
+from tabtide.data.files.reading import read_table
 from tabtide.data.headers import find_header
 from tabtide.errors import TabtideError
 
