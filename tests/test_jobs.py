@@ -31,7 +31,7 @@ def test_every_job_says_what_it_is_and_plans_a_run_for_each_entry(name, task):
     check_size(spec)
     entries = [spec.backbones, spec.methods, spec.imputers, spec.streams, spec.seeds]
     runs = plan(spec, task)
-    distinct = {(r.model_key, str(r.method), r.objective, r.batch_size, r.stream) for r in runs}
+    distinct = {(r.model_key, str(r.method), str(r.options), r.stream) for r in runs}
     assert len(distinct) * len(spec.imputers) == math.prod(map(len, entries))
 
 

@@ -8,7 +8,7 @@ from tabtide.data.decrement import Removal
 from tabtide.data.tasks import load_task
 from tabtide.errors import TabtideError, UnsupportedError
 from tabtide.experiments.plan import plan
-from tabtide.experiments.results import run_folder
+from tabtide.experiments.run_store import run_folder
 from tabtide.experiments.runner import run_spec
 from tabtide.experiments.spec import Spec, read_spec
 from tabtide.models.backbones.mlp import MLP

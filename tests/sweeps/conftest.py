@@ -1,7 +1,7 @@
 import pytest
 
 from tables import make_table
-from tabtide.experiments.sweeps.tuner import Tuner
+from tabtide.experiments.sweeps.spec import SweepSpec
 
 
 @pytest.fixture(scope="session")
@@ -23,4 +23,4 @@ def keys(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tuner(keys):
     """Makes the small tuner, with some keys changed."""
-    return lambda **changes: Tuner.parse(keys | changes)
+    return lambda **changes: SweepSpec.parse(keys | changes)

@@ -1,6 +1,7 @@
 """`tabtide sweep`, and its report."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import pandas as pd
 import pytest
 
 from tabtide.report import sweep_charts
-from tabtide.report.sweep import Sweep
+from tabtide.report.sweep import SweepReport
 
 
 @pytest.fixture
@@ -24,7 +25,7 @@ def sweep(cli, keys, monkeypatch):
 
 
 def sections():
-    return {section.title: section for section in Sweep(Path("out")).sections()}
+    return {section.title: section for section in SweepReport(Path("out")).sections()}
 
 
 def test_a_search_names_its_winner_and_draws_every_chart(sweep, cli):
@@ -46,7 +47,7 @@ def test_a_search_names_its_winner_and_draws_every_chart(sweep, cli):
 
 def test_table_2_is_laid_out_as_in_the_paper_and_says_what_it_scored(sweep):
     assert "scored on the test stream" in sweep("ot3a-table2", "space.sigma.values=[1]")
-    [table] = Sweep(Path("out")).tables()
+    [table] = SweepReport(Path("out")).tables()
     assert [row[0] for row in table.rows][:2] == ["affinity=rbf, sigma=1", "affinity=knn, k=3"]
     assert len(table.header) == 1 + 3 * 2
     assert all("±" in cell for row in table.rows for cell in row[1:])
@@ -78,7 +79,7 @@ def test_several_methods_are_one_more_setting(sweep):
 def test_entries_of_one_name_are_kept_apart(sweep):
     methods = "methods=[tent, {name: tent, steps: 5}]"
     sweep("ot3a-table2", methods, "space={lr: [0.001, 0.01]}")
-    [table] = Sweep(Path("out")).tables()
+    [table] = SweepReport(Path("out")).tables()
     assert [row[0] for row in table.rows] == ["label=tent", "label=tent (steps=5)"]
     assert list(pd.read_csv("out/results.csv").groupby("trial")["steps"].first()) == [1, 1, 5, 5]
 
@@ -114,6 +115,15 @@ def test_importance_goes_to_the_choice_and_not_to_the_setting_that_depends_on_it
 def test_mlflow_is_refused_before_any_work_where_ray_may_not_be_imported(sweep):
     assert "Leave out --local" in sweep("ot3a", "mlflow=store", fails=True)
     assert not Path("out").exists()
+
+
+def test_a_sweep_folder_of_format_1_gives_its_report_and_its_specs(cli):
+    out = shutil.copytree(Path(__file__).parent / "format-1", Path("out"))
+    cli("report", out)
+    page = (out / "report.html").read_text()
+    assert "<b>50.3</b>" in page and "<td>winner (trial 0)</td><td>56.2</td>" in page
+    cli("sweep", out / "spec.yaml", "--out", out, "--local")
+    assert pd.read_csv(out / "results.csv")["alpha"].tolist() == [0.5, 0.2, 0.8]
 
 
 def test_local_imports_no_ray(keys, tmp_path):

@@ -8,30 +8,36 @@ from tables import make_table
 from tabtide import TabtideError
 from tabtide.data.dense import DenseLayout
 from tabtide.data.source import Labelled
+from tabtide.evaluation.evaluator import play
 from tabtide.evaluation.metrics import METRICS
+from tabtide.experiments import runner, stream_worker
 from tabtide.experiments.results import read_results
 from tabtide.experiments.runner import run_spec
 from tabtide.experiments.spec import Spec, read_spec
-from tabtide.experiments.sweeps import play, runner
-from tabtide.experiments.sweeps.runner import perform_here, run_sweep
+from tabtide.experiments.sweeps import trial_runner
+from tabtide.experiments.sweeps.runner import run_sweep
+from tabtide.experiments.sweeps.search import search_locally
 from tabtide.experiments.sweeps.selection import simulate_shift
 from tabtide.methods.ot3a import OT3A
 from tabtide.models.neural import Neural
 
+TEST_ROWS = 2700
 SCORES = list(METRICS)
 JOINT = read_spec("tuners", "ot3a")["space"] | {"lr": {"low": 1e-4, "high": 0.1, "log": True}}
 
 
 @pytest.fixture
 def played(monkeypatch):
-    """The origin and length of the stream of each run that is played."""
+    """The number of rows in each stream that is played."""
     seen = []
 
-    def spy(stages, pack, *rest):
-        seen.extend([(stages[pack.stage].origin, pack.rows)] * len(pack.runs))
-        return play.play(stages, pack, *rest)
+    def spy(adapter, batches):
+        outputs = play(adapter, batches)
+        seen.append(adapter.rows_seen)
+        return outputs
 
-    monkeypatch.setattr(runner, "play", spy)
+    monkeypatch.setattr(trial_runner, "play", spy)
+    monkeypatch.setattr(stream_worker, "play", spy)
     return seen
 
 
@@ -43,7 +49,7 @@ def counted(monkeypatch, owner, name):
 
 @pytest.mark.parametrize("absence", [{}, {"decrements": 0.4, "imputers": "random"}], ids=str)
 def test_a_trial_has_the_scores_of_its_single_run(keys, tuner, tmp_path, monkeypatch, absence):
-    monkeypatch.setattr(play, "WINDOW_ROWS", 1000)
+    monkeypatch.setattr(trial_runner, "CACHE_BYTES", 4_000_000)  # room for a few batches
     space = JOINT | {"batch_size": [128, 300]}
     study = tuner(space=space, search="random", trials=5, select="none", **absence)
     trials = run_sweep(study, tmp_path / "sweep")
@@ -74,10 +80,9 @@ def test_run_repeats_the_winners_test_from_its_spec(tuner, tmp_path):
 @pytest.mark.parametrize("select", ["target_validation", "label_free", "simulated"])
 def test_only_the_winner_and_the_defaults_meet_the_test_stream(tuner, tmp_path, played, select):
     trials = run_sweep(tuner(select=select), tmp_path)
-    origins = [origin for origin, _ in played]
     assert set(trials["status"]) == {"finished"}
-    assert "ood_test" not in origins[: len(trials)]
-    assert origins[len(trials) :] in (["ood_test"], ["ood_test"] * 2)
+    assert TEST_ROWS not in played[: len(trials)]
+    assert played[len(trials) :] in ([TEST_ROWS], [TEST_ROWS] * 2)
 
 
 @pytest.mark.parametrize("select", ["label_free", "simulated"])
@@ -118,7 +123,7 @@ def test_asha_stops_weak_trials_on_a_prefix(tuner, tmp_path, played):
     rows = trials.groupby("status")["rows"]
     assert rows.max()["stopped"] < rows.min()["finished"] == 300
     assert rows.size()["stopped"] >= 15
-    assert sum(length for origin, length in played if origin != "ood_test") < 0.8 * 30 * 300
+    assert sum(length for length in played if length != TEST_ROWS) < 0.8 * 30 * 300
     assert set(trials.loc[read_results(tmp_path, "test.csv")["trial"], "status"]) == {"finished"}
 
 
@@ -134,16 +139,27 @@ def test_an_interrupted_search_resumes_to_the_same_end(tuner, tmp_path, played):
     whole = run_sweep(search, tmp_path / "whole")
     needed = len(played)
 
-    def one_round(tuner, stages, rounds, record):
-        perform_here(tuner, stages, iter([next(rounds)]), record)
-        raise KeyboardInterrupt
+    def interrupted(trials, out, on_result):
+        def until_the_tenth(config, result):
+            on_result(config, result)
+            if config["trial"] == 9:
+                raise KeyboardInterrupt
+
+        search_locally(trials, out, until_the_tenth)
 
     with pytest.raises(KeyboardInterrupt):
-        run_sweep(search, tmp_path / "broken", perform=one_round)
+        run_sweep(search, tmp_path / "broken", search=interrupted)
     assert needed < len(played) < 2 * needed
     for _ in range(2):
         pd.testing.assert_frame_equal(run_sweep(search, tmp_path / "broken"), whole)
         assert len(played) == 2 * needed
+
+
+def test_more_trials_play_only_the_new_ones(tuner, tmp_path, played):
+    search = {"space": JOINT, "search": "optuna", "batch_size": 300}
+    first = run_sweep(tuner(**search, trials=26), tmp_path)
+    pd.testing.assert_frame_equal(run_sweep(tuner(**search, trials=28), tmp_path)[:26], first)
+    assert played.count(300) == 28
 
 
 def test_a_failed_trial_is_reported_and_tried_again_next_time(tuner, tmp_path, monkeypatch):
@@ -158,7 +174,7 @@ def test_a_failed_trial_is_reported_and_tried_again_next_time(tuner, tmp_path, m
     assert list(run_sweep(search, tmp_path)["status"]) == [*["finished"] * 3, "failed"]
 
 
-@pytest.mark.parametrize("space", [{"objective": ["accuracy", "f1"]}, {"batch_size": [64, 0]}])
+@pytest.mark.parametrize("space", [{"objective": ["accuracy", "speed"]}, {"batch_size": [64, 0]}])
 def test_a_bad_objective_or_batch_size_fails_its_trial(tuner, tmp_path, space):
     trials = run_sweep(tuner(space=space), tmp_path)
     assert list(trials["status"]) == ["finished", "finished", "failed"]

@@ -1,92 +1,101 @@
 """Sweeps on Ray Tune."""
 
-import dataclasses
-import json
 import os
-from pathlib import Path
+import sys
 
 import pandas as pd
 import pytest
+import ray
+from ray import tune
 
-from tabtide import TabtideError
-from tabtide.cluster.tune import Dealer, perform_on_tune
+from tabtide.cluster.trainable import SweepTrainable
+from tabtide.cluster.tune import search_on_tune
+from tabtide.experiments.results import read_results
 from tabtide.experiments.sweeps.runner import run_sweep
-from tabtide.experiments.sweeps.stage import Pack
-from tabtide.impute.imputer import Imputer
+from tabtide.experiments.sweeps.trial_runner import TrialRunner
+
+pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("private_ray")]
+ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
+
+SPACE = {"tau_p": {"low": 0.1, "high": 0.9}, "lr": {"low": 1e-4, "high": 0.1, "log": True}}
 
 
-def watching(folder):
-    """Performs on Tune. Each actor leaves its process id in a folder, and the first one dies."""
+class Watched(TrialRunner):
+    """Leaves a file for each trial that an actor takes. One trial kills its actor, once."""
 
-    class Watcher(Imputer):
-        def fill(self, rows):
-            (folder / str(os.getpid())).touch()
-            try:
-                (folder / "victim").mkdir()
-            except FileExistsError:
-                return rows
+    def results(self, config):
+        (self.folder / f"{config['trial']}-{os.getpid()}").touch()
+        if config["trial"] == self.deadly and len(list(self.folder.glob(f"{self.deadly}-*"))) == 1:
             os._exit(1)
-
-    def perform(tuner, stages, rounds, record):
-        watched = [dataclasses.replace(stage, imputer=Watcher()) for stage in stages]
-        perform_on_tune(tuner, watched, rounds, record)
-
-    return perform
+        yield from super().results(config)
 
 
-@pytest.mark.ray
-def test_tune_gives_the_local_results_on_reused_actors_though_one_dies(
-    private_ray, tuner, tmp_path
+def watched(folder, deadly=None, interrupt_at=None):
+    folder.mkdir()
+
+    def search(runner, out, on_result):
+        def interrupting(config, result):
+            on_result(config, result)
+            if config["trial"] == interrupt_at:
+                raise KeyboardInterrupt
+
+        runner = Watched(runner.spec, runner.streams, runner.stored)
+        runner.folder, runner.deadly = folder, deadly
+        return search_on_tune(runner, out, interrupting)
+
+    return search
+
+
+def taken(folder):
+    return pd.DataFrame(
+        [path.name.split("-") for path in folder.iterdir()], columns=["trial", "pid"]
+    )
+
+
+def test_tune_gives_the_local_results_though_it_is_interrupted_and_an_actor_dies(
+    tuner, tmp_path, monkeypatch
 ):
-    space = {"tau_p": {"low": 0.1, "high": 0.9}, "lr": {"low": 1e-4, "high": 0.1, "log": True}}
-    search = tuner(space=space, search="optuna", trials=30, early_stopping=True, batch_size=32)
-    local = run_sweep(search, tmp_path / "local")
-    (actors := tmp_path / "actors").mkdir()
-    on_tune = run_sweep(search, tmp_path / "tune", perform=watching(actors))
+    monkeypatch.setenv("TUNE_GLOBAL_CHECKPOINT_S", "0")
+    spec, out = tuner(space=SPACE, search="optuna", trials=30), tmp_path / "out"
+    local = run_sweep(spec, tmp_path / "local")
+    with pytest.raises(KeyboardInterrupt):
+        run_sweep(spec, out, search=watched(tmp_path / "first", interrupt_at=20))
+    on_tune = run_sweep(spec, out, search=watched(tmp_path / "second", deadly=26))
+
     pd.testing.assert_frame_equal(on_tune, local, check_exact=True)
     for name in ("test.csv", "best.yaml"):
-        assert (tmp_path / "tune" / name).read_text() == (tmp_path / "local" / name).read_text()
-    assert 2 <= len(list(actors.glob("[0-9]*"))) <= 3  # over seven rounds
+        assert (out / name).read_text() == (tmp_path / "local" / name).read_text()
+    assert taken(tmp_path / "first")["pid"].nunique() <= 2
+    second = taken(tmp_path / "second")["trial"].tolist()
+    assert second.count("26") == 2
+    assert len(second) < 30  # Tune resumed, and did not start again
+
+    grid = tune.Tuner.restore(str(out / "tune"), SweepTrainable).get_results()
+    best, winner = grid.get_best_result(), local.loc[local["macro_f1"].idxmax()]
+    assert len(grid) == 30
+    assert best.metrics["macro_f1"] == winner["macro_f1"]
+    assert best.config["lr"] == local["lr"][best.config["trial"]]
+    assert len({path.parent for path in out.glob("tune/*/events.out.tfevents.*")}) == 30
 
 
-def test_a_run_that_keeps_killing_its_actor_fails_alone():
-    recorded = {}
-
-    def record(pack, outcomes):
-        recorded.update(zip(pack.runs, outcomes, strict=True))
-
-    dealer = Dealer(iter([[Pack(0, 10, ["good", "deadly", "fine"])]]), record, lambda pack: pack)
-    while (config := dealer.suggest("trial")) != Dealer.FINISHED:
-        if "deadly" in config["pack"].runs:
-            dealer.on_trial_complete("trial", error=True)
-        else:
-            dealer.on_trial_complete("trial", {"outcomes": [{"rows": 10}]})
-    assert recorded["good"] == recorded["fine"] == {"rows": 10}
-    assert "kept dying" in recorded["deadly"]["error"]
-
-
-def test_a_cluster_on_which_no_actor_lives_ends_the_sweep():
-    dealer = Dealer(iter([[Pack(0, 10, list(range(50)))]]), lambda pack, outcomes: None, id)
-    with pytest.raises(TabtideError, match="keep dying"):
-        for _ in range(20):
-            dealer.suggest("trial")
-            dealer.on_trial_complete("trial", error=True)
-
-
-def test_each_trial_reaches_mlflow_once(cli, keys, monkeypatch):
+def test_asha_stops_trials_and_each_reaches_mlflow(tuner, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
-    Path("tuner.yaml").write_text(json.dumps(keys | {"space": {"alpha": [0.2, 1]}}))
-    cli("sweep", "tuner.yaml", "--out", "out", "--local")
-    store = Path("store").resolve().as_uri()
-    for _ in range(2):  # no work is left, so no Ray starts
-        cli("sweep", "tuner.yaml", f"mlflow={store}", "--out", "out")
+    store = (tmp_path / "store").as_uri()
+    options = {"early_stopping": True, "batch_size": 16, "parallel": 1, "mlflow": store}
+    spec = tuner(space=SPACE, search="random", trials=10, **options)
+    trials = run_sweep(spec, tmp_path / "out", search=search_on_tune)
+    rows = trials.groupby("status")["rows"]
+    assert rows.max()["stopped"] < rows.min()["finished"] == 300
+    assert set(trials["status"][read_results(tmp_path / "out", "test.csv")["trial"]]) == {
+        "finished"
+    }
+    pd.testing.assert_frame_equal(run_sweep(spec, tmp_path / "out", search=search_on_tune), trials)
+
     import mlflow
 
     client = mlflow.MlflowClient(store)
     runs = client.search_runs(client.get_experiment_by_name("tabtide").experiment_id)
     runs.sort(key=lambda run: run.info.run_name)
-    assert [run.info.status for run in runs] == ["FINISHED", "FINISHED", "FAILED"]
-    assert runs[1].data.params["alpha"] == "0.2"
-    expected = pd.read_csv("out/results.csv")["macro_f1"][1]
-    assert runs[1].data.metrics["macro_f1"] == pytest.approx(expected)
+    assert [run.data.metrics["macro_f1"] for run in runs] == trials["macro_f1"].tolist()
+    assert [float(run.data.params["lr"]) for run in runs] == trials["lr"].tolist()

@@ -4,9 +4,8 @@ import pytest
 
 from tabtide import TabtideError
 from tabtide.experiments.spec import read_spec
-from tabtide.experiments.sweeps.stage import Pack, deal
+from tabtide.experiments.sweeps.spec import SweepSpec
 from tabtide.experiments.sweeps.trial import Trial
-from tabtide.experiments.sweeps.tuner import Tuner
 from tabtide.package_files import shipped
 
 BOTH = ["rbf", "knn"]
@@ -17,17 +16,17 @@ def k_when(**when):
 
 
 def named(name, *overrides):
-    return Tuner.parse(read_spec("tuners", name, overrides))
+    return SweepSpec.parse(read_spec("tuners", name, overrides))
 
 
 def points(tuner):
-    return [point for _, point in tuner.listed()]
+    return [point for _, point in tuner.listed]
 
 
 @pytest.mark.parametrize("name", shipped("tuners"))
 def test_a_shipped_tuner_lists_only_settings_that_are_accepted(name):
     tuner = named(name)
-    trials = [Trial(0, tuner, *each) for each in tuner.listed()]
+    trials = [Trial(tuner, 0, 0, point) for _, point in tuner.listed]
     assert trials and not any(trial.error for trial in trials)
 
 
@@ -74,7 +73,7 @@ def test_a_choice_that_is_fixed_or_taken_out_rules_out_the_other_axis(search, af
 
 def test_each_methods_own_value_decides_a_choice_that_is_taken_out():
     methods = "methods=[ot3a, {name: ot3a, affinity: knn}]"
-    listed = named("ot3a-table2", methods, "space.affinity=null").listed()
+    listed = named("ot3a-table2", methods, "space.affinity=null").listed
     tried = {(method["affinity"], *point) for method, point in listed}
     assert tried == {("rbf", "sigma", "alpha"), ("knn", "k", "alpha")}
 
@@ -93,30 +92,16 @@ def test_each_methods_own_value_decides_a_choice_that_is_taken_out():
         ({"space": {"affinity": BOTH, "k": k_when(affinity="KNN")}}, "'rbf' or 'knn', not 'KNN'"),
         ({"space": {"affinity": "knn", "k": k_when(affinity="KNN")}}, "'rbf' or 'knn', not 'KNN'"),
         ({"space": {"alpha": [0.2, 0.8], "k": k_when(alpha=0.5)}}, "not among the choices"),
-        ({"metric": "f1"}, "Unknown metric"),
+        ({"metric": "f2"}, "Unknown metric"),
         ({"trials": 0}, "trials"),
         ({"select": "none", "search": "optuna"}, "from the test stream"),
         ({"select": "none", "early_stopping": True}, "from the test stream"),
         ({"split": "ood_validation"}, "the rows that chose it"),
         ({"unlabelled": "rows.csv"}, "needs `select: label_free`"),
         ({"space": {"backbone_lr": [0.1]}, "early_stopping": True}, "one trained model"),
+        ({"select": "label_free", "label_delay": 100}, "has no labels"),
     ],
 )
 def test_a_bad_tuner_is_refused_with_the_cause(tuner, changes, cause):
     with pytest.raises(TabtideError, match=cause):
         tuner(**changes)
-
-
-@pytest.mark.parametrize(("runs", "workers", "sizes"), [(200, 2, {50}), (24, 4, {6}), (2, 8, {1})])
-def test_packs_keep_all_workers_busy_and_lose_no_run(runs, workers, sizes):
-    class Stage:
-        def room(self, rows):
-            return 50
-
-    class Run:
-        model_key = "shared"
-
-    pack = Pack(0, 100, [Run() for _ in range(runs)])
-    dealt = deal([Stage()], [pack], workers)
-    assert {len(part.runs) for part in dealt} == sizes
-    assert {run for part in dealt for run in part.runs} == set(pack.runs)

@@ -23,27 +23,29 @@ def sweep(
     from tabtide.experiments.remote_folder import output
     from tabtide.experiments.spec import read_spec
     from tabtide.experiments.sweeps.results import BEST
-    from tabtide.experiments.sweeps.runner import perform_here, run_sweep
-    from tabtide.experiments.sweeps.tuner import Tuner
-    from tabtide.report.sweep import Sweep
+    from tabtide.experiments.sweeps.runner import run_sweep
+    from tabtide.experiments.sweeps.search import Search, search_locally
+    from tabtide.experiments.sweeps.spec import SweepSpec
+    from tabtide.report.sweep import SweepReport
 
-    spec = Tuner.parse(read_spec("tuners", tuner, overrides or []))
-    connect, perform = connection(local, address), perform_here
+    spec = SweepSpec.parse(read_spec("tuners", tuner, overrides or []))
+    connect = connection(local, address)
     if local and spec.mlflow:
         raise TabtideError("`mlflow` logs through Ray's callback. Leave out --local.")
+    search: Search = search_locally
     if not local:
-        from tabtide.cluster.tune import perform_on_tune as perform
+        from tabtide.cluster.tune import search_on_tune
+
+        search = search_on_tune
     with output(out) as folder:
         with progress() as bars:
-            run_sweep(spec, folder, data, connect, perform, bars)
-        swept = Sweep(folder)
-        for table in swept.tables():
+            run_sweep(spec, folder, data, connect, search, bars)
+        report = SweepReport(folder)
+        for table in report.tables():
             show(table.title, table.header, table.rows)
-        say(swept.account())
-        if spec.rivals:
+        say(report.summary())
+        if spec.baselines:
             say(f"Winner: {posixpath.join(out, BEST)}")
+        if not local:
+            say(f"Tune's experiment, also for TensorBoard: {posixpath.join(out, 'tune')}")
         publish(folder, out)
-        if spec.mlflow:
-            from tabtide.cluster.tracking import log_to_mlflow
-
-            log_to_mlflow(folder, spec.mlflow)

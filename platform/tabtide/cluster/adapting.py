@@ -1,75 +1,95 @@
-"""Actors that each own one adapter at a time, and the driver's side of feeding them."""
+"""Plays runs in Ray actors. Each actor takes one run after another, a shard at a time."""
 
-from collections import deque
+import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
+from ray.exceptions import RayActorError
 
-from tabtide.cluster import parcel
-from tabtide.cluster.pool import Pool, Steps
-from tabtide.cluster.resources import Needs, capacity
+from tabtide.cluster.parcel import pack as to_files
+from tabtide.cluster.parcel import unpack as from_files
+from tabtide.cluster.resources import Needs as WorkerResources
+from tabtide.cluster.resources import capacity
+from tabtide.errors import DivergedError, TabtideError
 from tabtide.experiments.executor import limited_threads
-from tabtide.experiments.plan import Run
 from tabtide.experiments.recorder import RunRecorder
-from tabtide.experiments.stream_worker import Checkpoint, Shard, ShardResult, StreamWorker
-from tabtide.models.distributed import default_device
+from tabtide.experiments.stream_worker import Shard, ShardResult, StreamWorker
+from tabtide.models.devices import worker_device
+
+SHARD_RETRIES = 4
+"""How often Ray sends a shard again after its actor has died."""
 
 
 class AdapterActor:
-    """Takes one run after another, since a process that imports torch is slow to start."""
+    """A `StreamWorker` in an actor. A shard carries its checkpoint, so a restart loses nothing."""
 
-    def __init__(self, needs: Needs) -> None:
-        self.needs, self.model_key, self.limits = needs, "", ExitStack()
+    def __init__(self, resources: WorkerResources) -> None:
+        self.resources = resources
+        self.model_key = ""
+        self.thread_limits = ExitStack()
 
-    def ready(self) -> None:
-        """Returns once the actor has started."""
-
-    def open(self, run: Run, model: list[Any], start: Checkpoint) -> None:
-        """Take up a run. The model's reference comes in a list, to be fetched only if it is new."""
-        if run.model_key != self.model_key:
-            self.model, self.model_key = parcel.unpack(ray.get(model[0])), run.model_key
-            self.model.backbone.to(default_device() if self.needs.gpus else "cpu")
-            self.limits.close()  # the backbone may have loaded another numeric library
-            self.limits.enter_context(limited_threads(self.needs.threads))
-        self.consumer = StreamWorker(self.model, run, start)
-
-    def consume(self, shard: Shard) -> ShardResult:
-        """Predict the run's next shard, and learn from it."""
-        return self.consumer.consume(shard)
+    def consume(self, shard: Shard, model_files: list[Any]) -> ShardResult | DivergedError:
+        """Play a shard. The model's reference is in a list, so that only a new one is fetched."""
+        if shard.run.model_key != self.model_key:
+            model = from_files(ray.get(model_files[0]))
+            model.backbone.to(worker_device(model.backbone, self.resources.gpus))
+            self.worker = StreamWorker(model)
+            self.model_key = shard.run.model_key
+            self.thread_limits.close()  # the backbone may have loaded another numeric library
+            self.thread_limits.enter_context(limited_threads(self.resources.threads))
+        return self.worker.consume(shard)
 
 
-def adapt(feeds: Iterable[RunRecorder], needs: Needs) -> None:
-    """Take each feed to its end, as many at a time as the cluster has room for."""
-    actors: Any = ray.remote(num_cpus=needs.threads, num_gpus=needs.gpus)(AdapterActor)
-    pool = Pool(lambda: actors.remote(needs), _stream, capacity(needs))
-    deque(pool.run(_with_models(feeds)), maxlen=0)
+class _Assignment(NamedTuple):
+    actor: Any
+    recorder: RunRecorder
+    model_files: Any
 
 
-def _with_models(feeds: Iterable[RunRecorder]) -> Iterator[tuple[RunRecorder, Any]]:
-    """Put each model in the object store once: the runs of a model come together."""
-    model = stored = None
-    for feed in feeds:
-        if feed.model is not model:
-            model, stored = feed.model, ray.put(parcel.pack(feed.model))
-        yield feed, stored
+def adapt(recorders: Iterable[RunRecorder], resources: WorkerResources) -> None:
+    """Play each run to its end, as many at a time as the cluster has room for."""
+    actor_class: Any = ray.remote(
+        num_cpus=resources.threads,
+        num_gpus=resources.gpus,
+        max_restarts=-1,
+        max_task_retries=SHARD_RETRIES,
+    )(AdapterActor)
+    waiting = _with_model_files(recorders)
+    calls: dict[Any, _Assignment] = {}
+
+    def send(assignment: _Assignment, shard: Shard) -> None:
+        calls[assignment.actor.consume.remote(shard, [assignment.model_files])] = assignment
+
+    try:
+        for recorder, model_files in itertools.islice(waiting, capacity(resources)):
+            actor = actor_class.remote(resources)
+            send(_Assignment(actor, recorder, model_files), recorder.first_shard())
+        while calls:
+            [call], _ = ray.wait(list(calls))
+            result = ray.get(call)
+            done = calls.pop(call)
+            if (shard := done.recorder.shard_after(result)) is not None:
+                send(done, shard)
+            elif (following := next(waiting, None)) is not None:
+                recorder, model_files = following
+                send(_Assignment(done.actor, recorder, model_files), recorder.first_shard())
+            else:
+                ray.kill(done.actor)  # another actor may be waiting for its place
+            done.recorder.record(result)
+    except RayActorError as error:
+        raise TabtideError(f"Ray's actors keep dying, perhaps out of memory. {error}") from None
+    finally:
+        for assignment in calls.values():
+            ray.kill(assignment.actor)
 
 
-def _stream(actor: Any, job: tuple[RunRecorder, Any]) -> Steps[None]:
-    """Send a feed's shards from its checkpoint on, always one ahead of the one being consumed.
-
-    Ray never repeats these calls. After a failure, the feed starts again from the last receipt
-    that it recorded, so that each shard counts exactly once.
-    """
-    feed, model = job
-    start = feed.checkpoint()
-    opened = actor.open.remote(feed.run, [model], start)
-    calls = (actor.consume.remote(shard) for shard in feed.shards(start))
-    sent = deque(islice(calls, 2))
-    yield opened
-    while sent:
-        receipt = yield sent.popleft()
-        sent.extend(islice(calls, 1))
-        feed.record(receipt)
+def _with_model_files(recorders: Iterable[RunRecorder]) -> Iterator[tuple[RunRecorder, Any]]:
+    """Put each model into the object store once. The runs of one model come together."""
+    model = model_files = None
+    for recorder in recorders:
+        if recorder.model is not model:
+            model = recorder.model
+            model_files = ray.put(to_files(model))
+        yield recorder, model_files

@@ -47,8 +47,8 @@ class RayExecutor:
             if ray.is_initialized():
                 crew.dismiss.remote()
 
-    def adapt(self, feeds: Iterable[RunRecorder]) -> None:
-        adapting.adapt(feeds, self.needs)
+    def adapt(self, recorders: Iterable[RunRecorder]) -> None:
+        adapting.adapt(recorders, self.needs)
 
 
 @contextmanager

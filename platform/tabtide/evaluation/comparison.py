@@ -1,67 +1,107 @@
-"""Once labels arrive: how each method would have done on a table."""
+"""`tabtide.evaluate`: how each method would have done on a table whose labels have arrived."""
 
+import logging
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tabtide.adapter import Adapter
-from tabtide.arguments import checked
 from tabtide.data.headers import find_header
 from tabtide.data.source import with_labels
-from tabtide.errors import TabtideError, UnsupportedError, listing
-from tabtide.evaluation import metrics
-from tabtide.methods import METHODS
+from tabtide.errors import DivergedError, TabtideError, UnsupportedError, listing
+from tabtide.evaluation.evaluator import Evaluator, play
+from tabtide.evaluation.options import RunOptions, display_name, split_entry
+from tabtide.methods import METHODS, default_methods
 from tabtide.models.model import Model
 from tabtide.models.output import Output
-from tabtide.registry import Choice, Count
+from tabtide.registry import Choice, as_entry
+
+log = logging.getLogger(__name__)
 
 
 def evaluate(
-    model: Model,
-    table: Any,
-    methods: Iterable[Choice] | None = None,
-    *,
-    batch_size: int = 512,
-    **options: Any,
+    model: Model, table: Any, methods: Iterable[Choice] | None = None, **options: Any
 ) -> pd.DataFrame:
     """Stream a labelled table through each method, and score it beside the unadapted model.
 
     Args:
         model: From `train`, `wrap` or `load`.
-        table: Rows in the order in which they came, with the target. No method sees that column.
+        table: Rows in the order in which they came, with the target column.
         methods: Names, or dicts of `name` and settings. By default, all that can adapt this model.
-        batch_size: Rows that a method meets at a time.
-        **options: `objective`, `imputer`, `rename`, `absent` or `seed`, as `adapt` takes them.
-    """
-    batch_size, adapters = checked("batch_size", batch_size, Count), {}
-    listed = [methods] if isinstance(methods, str | Mapping) else methods
-    for method in ["source", *(METHODS if listed is None else listed)]:
-        try:
-            adapters[_label(method)] = Adapter(model, method, **options)
-        except UnsupportedError:
-            if methods is not None or method == "source":
-                raise
+        **options: `imputer`, `rename`, `absent`, `seed` and `objective`, as `adapt` takes them;
+            `batch_size`, the rows that a method meets at a time (512); and `label_delay` and
+            `label_share`, as in a spec, without which no method sees a label. A baseline predicts
+            the likeliest class unless its own dict has an `objective`.
 
+    Returns:
+        A row of scores for each method. One that diverges has none, and a warning says so.
+        `attrs["validation"]` holds the model's scores on the source's validation rows.
+    """
+    given = {key: options.pop(key) for key in RunOptions.model_fields if key in options}
+    shared = RunOptions.parse(given, "evaluate")
+    adapters = _adapters(model, methods, shared, options)
+    evaluator = _evaluator(adapters["source"][0], table)
+    scores: dict[str, dict[str, float]] = {}
+    for name, (adapter, own) in adapters.items():
+        scheduled = replace(evaluator, schedule=own.schedule(adapter.seed))
+        try:
+            outputs = play(adapter, scheduled.batches(own.batch_size))
+        except DivergedError as error:
+            if name == "source":
+                raise
+            log.warning("%s has no scores. %s", name, error)
+            scores[name] = {"rows": 0}
+        else:
+            scores[name] = evaluator.scores(Output.join(outputs), own.objective or shared.objective)
+    result = pd.DataFrame.from_dict(scores, orient="index").rename_axis("method")
+    result.attrs["validation"] = model.validation_scores
+    return result
+
+
+def _adapters(
+    model: Model, methods: Iterable[Choice] | None, shared: RunOptions, arguments: dict[str, Any]
+) -> dict[str, tuple[Adapter, RunOptions]]:
+    """An adapter for `source` and for each method, with its options, by the name of its row."""
+    if isinstance(methods, str | Mapping):
+        methods = [methods]
+    adapters = {}
+    for choice in ["source", *(default_methods(model) if methods is None else methods)]:
+        entry = as_entry(choice)
+        method, _ = split_entry(entry)
+        METHODS.create(method)  # names any mistake in the entry
+        own = shared.for_entry(entry)
+        try:
+            adapter = Adapter(model, method, **own.adapter_arguments(), **arguments)
+        except UnsupportedError:
+            if methods is not None or choice == "source":
+                raise
+        else:
+            adapters[_name(entry)] = adapter, own
+    return adapters
+
+
+def _evaluator(adapter: Adapter, table: Any) -> Evaluator:
+    """The table as a stream, read as the adapter would read it."""
+    model = adapter.model
     frame = model.schema.table(table).reset_index(drop=True)
     header = find_header(frame, model.target.name, "target column")
     known = with_labels(frame, header)[header]
-    labels = model.target.encode(known)
-    if model.classes and (labels == len(model.classes)).all():
+    encoded = model.target.encode(known)
+    if model.classes and (encoded == len(model.classes)).all():
         raise TabtideError(f"{header!r} holds none of the classes {listing(model.classes)}.")
-    intake = adapters["source"].intake
-    frame = intake.table(frame.drop(columns=header))
-    intake.review(frame, rows := model.encode(frame))
+    has_label = frame.index.isin(known.index)
+    labels = np.zeros(len(frame), dtype=encoded.dtype)
+    labels[has_label] = encoded
 
-    scores = {}
-    for name, adapter in adapters.items():
-        whole = Output.join([adapter.advance(batch) for batch in rows.batches(batch_size)])
-        output = Output(whole.scores[known.index], whole.predictions[known.index])
-        scores[name] = {"rows": len(labels), **metrics.score(model.target, labels, output)}
-    return pd.DataFrame.from_dict(scores, orient="index").rename_axis("method")
+    rows, _ = adapter.encode(frame.drop(columns=header))
+    return Evaluator(model.target, rows, labels, has_label=has_label)
 
 
-def _label(method: Choice) -> str:
-    if isinstance(method, str):
-        return method
-    return " ".join(str(v) if key == "name" else f"{key}={v}" for key, v in method.items())
+def _name(entry: dict[str, Any]) -> str:
+    if "label" in entry:
+        return str(entry["label"])
+    settings = {key: value for key, value in entry.items() if key != "name"}
+    return display_name(entry["name"], METHODS[entry["name"]], settings)

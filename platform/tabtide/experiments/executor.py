@@ -9,7 +9,9 @@ from threadpoolctl import threadpool_limits
 
 from tabtide.experiments.recorder import RunRecorder
 from tabtide.experiments.spec import Spec
-from tabtide.experiments.stream_worker import StreamWorker
+from tabtide.experiments.stream_worker import Shard, StreamWorker
+from tabtide.models import BACKBONES
+from tabtide.models.devices import worker_device
 from tabtide.models.distributed import DistributedContext
 from tabtide.models.model import Model
 from tabtide.training import TrainingTask
@@ -21,29 +23,38 @@ class Executor(Protocol):
     def train(self, trainings: Iterable[tuple[str, TrainingTask]]) -> Iterator[tuple[str, Model]]:
         """Train a model for each key, and yield each when it is ready."""
 
-    def adapt(self, feeds: Iterable[RunRecorder]) -> None:
-        """Take each feed to its end."""
+    def adapt(self, recorders: Iterable[RunRecorder]) -> None:
+        """Play each run to its end."""
 
 
 class LocalExecutor:
-    """One thing after another, with the threads that a worker would have: sums round alike."""
+    """Works in this process, with as many threads as a worker has, so that sums round alike."""
 
     def __init__(self, spec: Spec) -> None:
-        self.device, self.threads = "cuda" if spec.gpus else "cpu", spec.threads
+        self.threads, self.gpus = spec.threads, spec.gpus
 
     def train(self, trainings: Iterable[tuple[str, TrainingTask]]) -> Iterator[tuple[str, Model]]:
         with limited_threads(self.threads):
             for key, training in trainings:
-                yield key, training.run(DistributedContext(device=self.device))
+                yield key, train_here(training, self.gpus)
 
-    def adapt(self, feeds: Iterable[RunRecorder]) -> None:
+    def adapt(self, recorders: Iterable[RunRecorder]) -> None:
         with limited_threads(self.threads):
-            for feed in feeds:
-                feed.model.backbone.to(self.device)
-                start = feed.checkpoint()
-                consumer = StreamWorker(feed.model, feed.run, start)
-                for shard in feed.shards(start):
-                    feed.record(consumer.consume(shard))
+            for recorder in recorders:
+                backbone = recorder.model.backbone
+                backbone.to(worker_device(backbone, self.gpus))
+                worker = StreamWorker(recorder.model)
+                shard: Shard | None = recorder.first_shard()
+                while shard is not None:
+                    result = worker.consume(shard)
+                    recorder.record(result)
+                    shard = recorder.shard_after(result)
+
+
+def train_here(training: TrainingTask, gpus: float) -> Model:
+    """Train a model in this process, which has been given `gpus` GPUs."""
+    device = worker_device(BACKBONES.create(training.backbone), gpus)
+    return training.run(DistributedContext(device=device))
 
 
 @contextmanager

@@ -7,8 +7,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
-from filelock import FileLock, Timeout
-
 from tabtide import storage
 from tabtide.data.tasks import Task
 from tabtide.errors import TabtideError, listing
@@ -16,9 +14,10 @@ from tabtide.experiments.spec import Spec
 
 Command = Literal["run", "sweep"]
 MARK = ".tabtide"
+"""The subfolder that marks an output folder as tabtide's, and holds its lock."""
 _WRITTEN = (
-    *("spec.yaml", "results.csv", "report.html", "runs", "tables", "tasks"),
-    *("best.yaml", "test.csv"),  # of a sweep
+    *("spec.yaml", "results.csv", "report.html", "runs", "tables", "tasks", "checkpoints"),
+    *("best.yaml", "test.csv", "tune"),  # of a sweep
 )
 _PACKAGES = ("tabtide", "torch", "numpy", "pandas", "scikit-learn", "lightgbm", "ray")
 
@@ -28,18 +27,20 @@ def claim(out: Path, command: Command | None = None) -> Iterator[None]:
     """Be the only writer of an output folder, unless that would overwrite someone's files."""
     if out.exists() and not out.is_dir():
         raise TabtideError(f"{out} is a file, and the output needs a folder.")
-    if not (out / MARK).exists() and (theirs := [n for n in _WRITTEN if (out / n).exists()]):
+    theirs = [name for name in _WRITTEN if (out / name).exists()]
+    if theirs and not (out / MARK).exists():
         raise TabtideError(f"{out} has {listing(theirs)}, not from tabtide. Choose another folder.")
-    if command and (record := recorded_spec(out)) and (owner := command_of(record)) != command:
+    record = recorded_spec(out) if command else None
+    if record and command_of(record) != command:
         raise TabtideError(
-            f"{out} holds the results of a {owner}, which this {command} would overwrite. "
-            "Choose another folder."
+            f"{out} holds the results of a {command_of(record)}, which this {command} would "
+            "overwrite. Choose another folder."
         )
     (out / MARK).mkdir(parents=True, exist_ok=True)
     storage.write_json(out / MARK / "format.json", storage.FORMAT)
     try:
-        lock = FileLock(out / MARK / "lock").acquire(blocking=False)
-    except Timeout:
+        lock = storage.lock(out / MARK / "lock", wait=False)
+    except BlockingIOError:
         raise TabtideError(f"Another run is writing to {out}. Wait, or use another.") from None
     with lock:
         yield
@@ -59,7 +60,9 @@ def command_of(spec: dict[str, Any]) -> Command:
 def kept_files(out: Path) -> Iterator[Path]:
     """An output folder's files, without its locks and drafts. It may be changing meanwhile."""
     for parent, _, names in os.walk(out):
-        yield from (Path(parent, n) for n in sorted(names) if n[0] != "." and n != "lock")
+        for name in sorted(names):
+            if not name.startswith(".") and name != "lock":
+                yield Path(parent, name)
 
 
 def write_spec(out: Path, spec: Spec, tasks: Iterable[Task], notes: list[str]) -> None:
@@ -70,5 +73,6 @@ def write_spec(out: Path, spec: Spec, tasks: Iterable[Task], notes: list[str]) -
         "data": {task.name: task.digest for task in tasks},
         "notes": notes,
     }
-    record = spec.model_dump(mode="json", by_alias=True) | {"provenance": provenance}
-    storage.write_yaml(out / "spec.yaml", record)
+    heading = {"title": spec.title, "description": spec.description}
+    keys = spec.model_dump(mode="json", by_alias=True)
+    storage.write_yaml(out / "spec.yaml", heading | keys | {"provenance": provenance})

@@ -2,62 +2,120 @@
 
 import itertools
 import math
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, fields, replace
+from functools import cache, cached_property
 from importlib.metadata import version
-from typing import Any
+from typing import Any, Self
 
 from tabtide.adapter import Adapter
-from tabtide.data.decrement import Decrement
+from tabtide.data.decrement import Decrement, Removal
 from tabtide.data.source import Source
 from tabtide.data.stream_orders import Stream
 from tabtide.data.tasks import Task
+from tabtide.decisions.objectives import Objective
 from tabtide.errors import TabtideError, listing
-from tabtide.experiments.spec import RunOptions, Spec, Split
-from tabtide.methods.method import Objective
+from tabtide.evaluation.evaluator import Evaluator
+from tabtide.evaluation.options import RunOptions, split_entry
+from tabtide.experiments.fingerprints import code_digest, fingerprint
+from tabtide.experiments.spec import Spec, without_label
+from tabtide.impute import IMPUTERS
+from tabtide.methods import METHODS
 from tabtide.models import BACKBONES
 from tabtide.models.model import Model
+from tabtide.models.output import Output
 from tabtide.storage import digest
+from tabtide.training import TrainingTask
 
 MAX_RUNS = 100_000
 VERSION = version("tabtide")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Run:
     """One method on one stream with one model. It holds no rows, so it is cheap to send."""
 
     task: str
     data: str
     """The hash of the task's rows and splits."""
-    backbone: dict[str, Any]
-    method: dict[str, Any]
-    imputer: dict[str, Any]
+    split: str
+    """The split's name, or in a sweep a name for the rows that were made from one."""
     stream: Stream
     decrement: float
-    seed: int
-    batch_size: int
-    objective: Objective
-    split: Split
-    labels: dict[str, str] = field(default_factory=dict)
-    """What the spec calls the backbone, the method or the imputer."""
     removal: dict[str, Any] = field(default_factory=dict)
     """The fields of a `Removal`, where the columns are not simply a random share."""
+    seed: int
+    backbone: dict[str, Any]
+    imputer: dict[str, Any]
+    method: dict[str, Any] = field(default_factory=dict)
+    options: RunOptions = field(default_factory=RunOptions)
+    scored_objective: Objective | None = None
+    """The objective whose metrics the run gets. A baseline gets the spec's, for comparison."""
+    max_rows: int | None = None
+    """Where early stopping scores only the first rows of the stream, their number."""
+    labels: dict[str, str] = field(default_factory=dict)
+    """What the spec calls the backbone, the method or the imputer."""
 
-    @property
+    @cached_property
     def model_key(self) -> str:
-        """Names the trained model by all that it depends on."""
-        return digest(VERSION, self.data, self.backbone, self.seed)
+        """A hash of all that the trained model depends on."""
+        backbone = fingerprint(BACKBONES, self.backbone)
+        return digest(VERSION, code_digest(TrainingTask), self.data, backbone, self.seed)
 
-    @property
+    @cached_property
+    def stream_key(self) -> str:
+        """A hash of all that the rows and their order depend on."""
+        return digest(self.data, self.split, self.stream, self.decrement, self.removal, self.seed)
+
+    @cached_property
     def key(self) -> str:
-        """Names the run by all that its result depends on."""
-        fields = vars(self) | {"task": "", "labels": {}}
-        return digest(VERSION, {k: v for k, v in fields.items() if v or k != "removal"})
+        """A hash of all that the result depends on."""
+        return digest(
+            self.model_key,
+            self.stream_key,
+            fingerprint(METHODS, self.method),
+            fingerprint(IMPUTERS, self.imputer),
+            code_digest(Evaluator),  # with the adapter and the metrics, which it imports
+            self.options.model_dump(mode="json"),
+            self.scored_objective,
+            self.max_rows,
+        )
 
-    def adapter(self, model: Model) -> Adapter:
-        """A new adapter with this run's settings."""
-        return Adapter(model, self.method, self.objective, self.imputer, self.seed)
+    def with_method(self, entry: dict[str, Any], shared: RunOptions) -> Self:
+        """This run for a method's entry in a spec, whose other options are `shared`."""
+        method, _ = split_entry(entry)
+        labels = {kind: label for kind, label in self.labels.items() if kind != "method"}
+        if "label" in entry:
+            labels["method"] = entry["label"]
+        options = shared.for_entry(entry)
+        scored = options.objective or shared.objective
+        return replace(self, method=method, options=options, scored_objective=scored, labels=labels)
+
+    def adapter(self, model: Model, imputer: dict[str, Any] | None = None) -> Adapter:
+        """A new adapter with this run's settings, and its imputer as `started_imputer` gave it."""
+        arguments = self.options.adapter_arguments()
+        imputer = imputer or self.imputer
+        return Adapter(model, self.method, imputer=imputer, seed=self.seed, **arguments)
+
+    def scheduled(self, evaluator: Evaluator) -> Evaluator:
+        """The evaluator of this run's stream, with the run's own schedule of labels."""
+        return replace(evaluator, schedule=self.options.schedule(self.seed))
+
+    def scores(self, evaluator: Evaluator, output: Output) -> dict[str, float]:
+        """The metrics that this run reports."""
+        return evaluator.scores(output, self.scored_objective)
+
+    def started_imputer(self, model: Model) -> dict[str, Any]:
+        """The imputer's settings once it has read its files or asked its language model.
+
+        The driver starts it, so that workers need neither those files nor the network.
+        """
+        return IMPUTERS.describe(model.imputer(self.imputer, self.seed))
+
+    def as_dict(self) -> dict[str, Any]:
+        """The run as plain values, with its options among the others."""
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        options = values.pop("options")
+        return values | options.model_dump(mode="json")
 
 
 def check_size(spec: Spec) -> None:
@@ -75,35 +133,27 @@ def plan(spec: Spec, task: Task) -> list[Run]:
         raise TabtideError(f"The task {task.name!r} has no {spec.split} rows.")
     for backbone in spec.backbones:
         BACKBONES[backbone["name"]].check_installed()
-    source = cache(lambda: task_source(task))
     runs: dict[str, Run] = {}
-    removals = [pair for entry in _decrements(spec) for pair in entry.removals(source)]
     grid = itertools.product(
-        spec.backbones, spec.seeds, spec.streams, removals, spec.imputers, spec.methods
+        spec.backbones, spec.seeds, spec.streams, _removals(spec, task), spec.imputers
     )
-    for backbone, seed, stream, (decrement, removal), imputer, method in grid:
-        entries = {"backbone": backbone, "method": method, "imputer": imputer}
-        run = Run(
+    for backbone, seed, stream, (decrement, removal), imputer in grid:
+        entries = {"backbone": backbone, "imputer": imputer}
+        shared = Run(
             task=task.name,
             data=task.digest,
-            backbone=_without(backbone, ["label"]),
-            method=_without(method, RunOptions.model_fields),
-            imputer=_without(imputer, ["label"]),
+            split=spec.split,
             stream=stream,
             decrement=float(decrement),
-            seed=seed,
-            batch_size=method.get("batch_size", spec.batch_size),
-            objective=method.get("objective", spec.objective),
-            split=spec.split,
-            labels={kind: entry["label"] for kind, entry in entries.items() if "label" in entry},
             removal=removal.changes(),
+            seed=seed,
+            backbone=without_label(backbone),
+            imputer=without_label(imputer),
+            labels={kind: entry["label"] for kind, entry in entries.items() if "label" in entry},
         )
-        if (twin := runs.setdefault(run.key, run)).labels != run.labels:
-            labels = sorted(label for _, label in twin.labels.items() ^ run.labels.items())
-            raise TabtideError(
-                f"Two entries differ only in their label: {listing(labels)}. Remove one, or change "
-                "a setting."
-            )
+        for entry in spec.methods:
+            run = shared.with_method(entry, spec)
+            _check_same_labels(runs.setdefault(run.key, run), run)
     return list(runs.values())
 
 
@@ -116,5 +166,20 @@ def _decrements(spec: Spec) -> list[Decrement]:
     return [d if isinstance(d, Decrement) else Decrement(share=[d]) for d in spec.decrements]
 
 
-def _without(entry: dict[str, Any], keys: Any) -> dict[str, Any]:
-    return {key: value for key, value in entry.items() if key not in keys}
+def _removals(spec: Spec, task: Task) -> list[tuple[float, Removal]]:
+    source = cache(lambda: task_source(task))
+    removals: list[tuple[float, Removal]] = []
+    for entry in _decrements(spec):
+        removals.extend(entry.removals(source))
+    return removals
+
+
+def _check_same_labels(first: Run, second: Run) -> None:
+    """Two runs with one key are one run, which cannot have two names in the results."""
+    differing = first.labels.items() ^ second.labels.items()
+    if differing:
+        labels = sorted(label for _, label in differing)
+        raise TabtideError(
+            f"Two entries differ only in their label: {listing(labels)}. Remove one, or change "
+            "a setting."
+        )

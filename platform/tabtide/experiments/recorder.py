@@ -1,92 +1,114 @@
-"""The driver's side of one run: shards go out, receipts come in, and each is kept on disk."""
+"""The driver's side of one run: it hands out the shards, and stores their results."""
 
+import math
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tabtide import storage
-from tabtide.experiments.evaluator import Evaluator
+from tabtide.errors import DivergedError
+from tabtide.evaluation.evaluator import Evaluator
+from tabtide.experiments import run_store
 from tabtide.experiments.plan import Run
 from tabtide.experiments.stream_worker import Checkpoint, Shard, ShardResult
 from tabtide.models.model import Model
 from tabtide.models.output import Output
 from tabtide.storage import serialisation
 
-RESULT = "result.json"
-"""Written last: a run is finished when its folder has this file."""
+CHECKPOINT = "checkpoint.safetensors"
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class RunRecorder:
-    """A run that is not finished. Any consumer that starts from `checkpoint` can finish it."""
+    """An unfinished run. Until it ends, `journal` in its folder holds its progress."""
 
     run: Run
     model: Model
+    imputer: dict[str, Any]
+    """From `Run.started_imputer`."""
     evaluator: Evaluator
-    folder: Path
+    lacking: list[str]
+    """The model's columns that the table itself does not have."""
+    out: Path
     shard_size: int
-    finished: Callable[[], None]
+    on_finished: Callable[[], None]
+
+    @property
+    def _folder(self) -> Path:
+        return run_store.run_folder(self.out, self.run.key)
 
     @property
     def _journal(self) -> Path:
-        return self.folder / "journal"
+        return self._folder / "journal"
 
-    def checkpoint(self) -> Checkpoint:
-        """The state after the last receipt that was recorded."""
-        path = self._journal / "checkpoint.safetensors"
+    def first_shard(self) -> Shard:
+        """The first shard whose result has not been recorded."""
+        path = self._journal / CHECKPOINT
         if not path.exists():
-            return Checkpoint()
+            return self._shard(Checkpoint())
         number, position, snapshot = serialisation.unpack(path.read_bytes())
-        return Checkpoint(number, position, snapshot.tobytes())
+        return self._shard(Checkpoint(number, position, snapshot.tobytes()))
 
-    def shards(self, start: Checkpoint) -> Iterator[Shard]:
-        """The shards that follow a checkpoint."""
-        return self.evaluator.shards(start, self.shard_size)
+    def shard_after(self, result: ShardResult | DivergedError) -> Shard | None:
+        """The shard that follows a result, unless the run has ended."""
+        if isinstance(result, DivergedError) or result.last:
+            return None
+        return self._shard(result.checkpoint)
 
-    def record(self, receipt: ShardResult) -> None:
-        """Keep a shard's predictions and then its checkpoint; after the last, score the run."""
-        number, position, snapshot = receipt.checkpoint
-        part = (receipt.scores, receipt.predictions, receipt.priors)
-        if snapshot:
-            state = (number, position, np.frombuffer(snapshot, dtype=np.uint8))
-            storage.write_bytes(
-                self._journal / f"{number - 1}.safetensors", serialisation.pack(part)
-            )
-            storage.write_bytes(self._journal / "checkpoint.safetensors", serialisation.pack(state))
-            return
-        earlier = (self._journal / f"{i}.safetensors" for i in range(number - 1))
-        parts = [*(serialisation.unpack(path.read_bytes()) for path in earlier), part]
-        scores, predictions, priors = map(np.concatenate, zip(*parts, strict=True))
-        if np.isfinite(scores).all():
-            self._score(Output(scores, predictions), priors, receipt)
+    def _shard(self, start: Checkpoint) -> Shard:
+        """A shard is a whole number of batches, so its size changes no result."""
+        size = self.run.options.batch_size
+        stop = start.position + math.ceil(self.shard_size / size) * size
+        batches = list(self.evaluator.batches(size, start.position, stop))
+        return Shard(self.run, self.imputer, start, batches, last=stop >= len(self.evaluator))
+
+    def record(self, result: ShardResult | DivergedError) -> None:
+        """Store a shard's result. After the last, score the run."""
+        if isinstance(result, DivergedError):
+            self._finish(run_store.skipped(result))
+        elif result.last:
+            self._finish(self._score(result))
         else:
-            reason = "diverged, and its predictions are not numbers. Try a lower lr."
-            record_skip(self.folder, self.run, f"{self.run.method['name']} {reason}")
-        shutil.rmtree(self._journal, ignore_errors=True)
-        self.finished()
+            self._add_to_journal(result)
 
-    def _score(self, output: Output, priors: np.ndarray, receipt: ShardResult) -> None:
-        with storage.atomic(self.folder / "predictions.parquet") as draft:
+    def _add_to_journal(self, result: ShardResult) -> None:
+        """The output goes first, so that a checkpoint never points past what is stored."""
+        number, position, snapshot = result.checkpoint
+        assert snapshot
+        output = result.output._replace(trace={})
+        part = serialisation.pack([output._asdict(), result.priors])
+        storage.write_bytes(self._journal / f"{number - 1}.safetensors", part)
+        state = serialisation.pack([number, position, np.frombuffer(snapshot, dtype=np.uint8)])
+        storage.write_bytes(self._journal / CHECKPOINT, state)
+
+    def _score(self, last: ShardResult) -> run_store.Outcome:
+        """Join the shards' outputs, and write the predictions and the trace."""
+        outputs, priors = [], []
+        for number in range(last.checkpoint.number - 1):
+            stored = (self._journal / f"{number}.safetensors").read_bytes()
+            output_fields, shard_priors = serialisation.unpack(stored)
+            outputs.append(Output(**output_fields))
+            priors.append(shard_priors)
+        output = Output.join([*outputs, last.output])
+        all_priors = np.concatenate([*priors, last.priors])
+
+        with storage.atomic(self._folder / "predictions.parquet") as draft:
             self.evaluator.predictions(output).to_parquet(draft)
-        with storage.atomic(self.folder / "trace.parquet") as draft:
-            self.evaluator.trace(output, priors).to_parquet(draft)
-        lacking = self.evaluator.rows.absent_columns
-        result = {
-            "format": storage.FORMAT,
-            "run": vars(self.run),
+        with storage.atomic(self._folder / "trace.parquet") as draft:
+            self.evaluator.trace(output, all_priors, self.run.options.batch_size).to_parquet(draft)
+        return {
             "target": self.model.target.model_dump(),
-            "absent": sorted({*self.evaluator.removed, *lacking}),
-            "lacking": lacking,
-            "insights": receipt.insights,
-            "scores": self.evaluator.scores(output),
+            "absent": sorted(self.evaluator.rows.absent_columns),
+            "lacking": self.lacking,
+            "insights": last.insights,
+            "scores": self.run.scores(self.evaluator, output),
         }
-        storage.write_json(self.folder / RESULT, result)
 
-
-def record_skip(folder: Path, run: Run, reason: str, final: bool = True) -> None:
-    """Record why a run has no scores. Unless that is final, the next command tries it again."""
-    record = {"format": storage.FORMAT, "run": vars(run), "skipped": reason, "final": final}
-    storage.write_json(folder / RESULT, record)
+    def _finish(self, outcome: run_store.Outcome) -> None:
+        run_store.write_result(self.out, self.run, outcome)
+        shutil.rmtree(self._journal, ignore_errors=True)
+        self.on_finished()

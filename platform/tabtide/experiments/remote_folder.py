@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from tempfile import mkdtemp
 from typing import Any, NamedTuple
-from urllib.parse import urlencode
+from urllib.parse import quote, unquote, urlencode
 
 import pyarrow as pa
 from pyarrow import fs
@@ -18,15 +18,17 @@ from pyarrow import fs
 from tabtide import storage
 from tabtide.errors import TabtideError
 from tabtide.experiments.output_folder import MARK, kept_files
+from tabtide.experiments.recorder import CHECKPOINT
+from tabtide.experiments.run_store import RESULT
 
 log = logging.getLogger(__name__)
 
 Version = tuple[int, ...] | None
+"""A file's inode, time of modification and size, or None if it does not exist."""
 
 PUSH_SECONDS = 10.0
 TRANSFERS = 8
-_CHECKPOINT = "checkpoint.safetensors"
-_RECORDS = (storage.MANIFEST, "result.json", _CHECKPOINT)
+_RECORDS = (storage.MANIFEST, RESULT, CHECKPOINT)
 """Files which say that others are whole, and so must not arrive before them."""
 
 
@@ -43,11 +45,8 @@ class RemoteFolder:
         if not uri.startswith("s3://"):
             raise TabtideError(f"Storage is a path or an s3:// URI, not {uri}.")
         self.uri, self.folder = uri, folder
-        # Said in the URI, another server's address keeps Arrow from asking AWS for the region.
-        if (server := os.getenv("AWS_ENDPOINT_URL")) and "?" not in uri:
-            uri += "?" + urlencode({"endpoint_override": server})
         with self._explained():
-            self.bucket, root = fs.FileSystem.from_uri(uri)
+            self.bucket, root = fs.FileSystem.from_uri(_arrow_uri(uri))
         self.root = PurePosixPath(root)
         self.versions: dict[Path, Version] = {}
         """For each file in the bucket, the version of the local one that it equals."""
@@ -55,7 +54,8 @@ class RemoteFolder:
     def pull(self) -> bool:
         """Copy the prefix into the folder, and say whether it had anything."""
         with self._explained():
-            listed = self.bucket.get_file_info(fs.FileSelector(str(self.root), True, True))
+            selector = fs.FileSelector(str(self.root), allow_not_found=True, recursive=True)
+            listed = self.bucket.get_file_info(selector)
             names = [PurePosixPath(i.path).relative_to(self.root) for i in listed if i.is_file]
             ours = PurePosixPath(MARK, "format.json") in names
             if names and (not ours or any(".." in name.parts for name in names)):
@@ -70,7 +70,8 @@ class RemoteFolder:
         others = [path for path in self._changed() if path.name not in _RECORDS]
         with self._explained():
             _in_parallel(lambda path: self._send(self._read(path)), others)
-            _in_parallel(self._send, [record for record in records if record and _holds(record)])
+            current = [record for record in records if record and _is_current(record)]
+            _in_parallel(self._send, current)
             _in_parallel(self._delete, gone)
 
     def _changed(self) -> list[Path]:
@@ -115,40 +116,51 @@ def output(location: str) -> Iterator[Path]:
     if "://" not in location:
         yield Path(location).expanduser()
         return
-    mirror, ended = RemoteFolder(location, Path(mkdtemp(prefix="tabtide-"))), threading.Event()
+    remote = RemoteFolder(location, Path(mkdtemp(prefix="tabtide-")))
     try:
-        if not mirror.pull():
-            storage.write_json(mirror.folder / MARK / "format.json", storage.FORMAT)
-            mirror.push()  # a bucket that cannot be written is refused before any work
+        if not remote.pull():
+            storage.write_json(remote.folder / MARK / "format.json", storage.FORMAT)
+            remote.push()  # a bucket that cannot be written is refused before any work
     except BaseException:
-        shutil.rmtree(mirror.folder)
+        shutil.rmtree(remote.folder)
         raise
-    pusher = threading.Thread(target=_push_until, args=(ended, mirror), daemon=True)
+    ended = threading.Event()
+    pusher = threading.Thread(target=_push_until, args=(ended, remote), daemon=True)
     pusher.start()
     try:
-        yield mirror.folder
+        yield remote.folder
     finally:
         ended.set()
         pusher.join()
         try:
-            mirror.push()
+            remote.push()
         except TabtideError as error:
-            raise TabtideError(f"{error} The results are kept in {mirror.folder}.") from None
-        shutil.rmtree(mirror.folder)
+            raise TabtideError(f"{error} The results are kept in {remote.folder}.") from None
+        shutil.rmtree(remote.folder)
 
 
-def _push_until(ended: threading.Event, mirror: RemoteFolder) -> None:
+def _arrow_uri(uri: str) -> str:
+    """A URI as Arrow takes it: with spaces and the like in its prefix percent-encoded."""
+    location, _, query = uri.partition("?")
+    bucket, _, prefix = location.removeprefix("s3://").partition("/")
+    server = os.getenv("AWS_ENDPOINT_URL")
+    if server and not query:  # named in the URI, it keeps Arrow from asking AWS for the region
+        query = urlencode({"endpoint_override": server})
+    return f"s3://{bucket}/{quote(unquote(prefix))}?{query}".removesuffix("?")
+
+
+def _push_until(ended: threading.Event, remote: RemoteFolder) -> None:
     while not ended.wait(PUSH_SECONDS):
         try:
-            mirror.push()
+            remote.push()
         except TabtideError as error:
             log.warning("%s Trying again in %g s.", error, PUSH_SECONDS)
 
 
-def _holds(record: _File) -> bool:
+def _is_current(record: _File) -> bool:
     """Whether the files that a record pointed to are still there. Checkpoints only add to them."""
     now = _version(record.path)
-    return now == record.version or (record.path.name == _CHECKPOINT and now is not None)
+    return now == record.version or (record.path.name == CHECKPOINT and now is not None)
 
 
 def _in_parallel(transfer: Callable[[Any], None], files: list[Any]) -> None:

@@ -1,108 +1,119 @@
-"""The table of results: one row per run."""
+"""The table of results: one row for each run."""
 
-import dataclasses
 import json
 from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from tabtide import storage
 from tabtide.data.decrement import Removal
-from tabtide.errors import TabtideError
-from tabtide.evaluation.metrics import METRICS
+from tabtide.evaluation.metrics import ALL_METRICS, METRICS
+from tabtide.evaluation.options import RunOptions, as_cell, display_name
 from tabtide.experiments.plan import Run
-from tabtide.experiments.recorder import RESULT
+from tabtide.experiments.run_store import read_result
 from tabtide.impute import IMPUTERS
 from tabtide.methods import METHODS
 from tabtide.models import BACKBONES
 from tabtide.registry import Registry
 
-KINDS: dict[str, Registry[Any]] = {"backbone": BACKBONES, "method": METHODS, "imputer": IMPUTERS}
+KINDS: dict[str, Registry[Any]] = {"method": METHODS, "backbone": BACKBONES, "imputer": IMPUTERS}
 COLUMNS = ("task", "backbone", "method", "stream", "decrement", "imputer", "seed", "rows", *METRICS)
+"""The first columns of every table of results."""
 LABELS = {"backbone": "backbone_label", "method": "label", "imputer": "imputer_label"}
 """The columns that tell apart entries of one name: the spec's label, or the differing settings."""
-
-
-def run_folder(out: Path, key: str) -> Path:
-    """Where a run keeps `result.json`, `trace.parquet` and `predictions.parquet`."""
-    return out / "runs" / key
-
-
-def run_file(out: Path, key: str, name: str) -> Path:
-    """A file that a finished run must have."""
-    if not (path := run_folder(out, key) / name).is_file():
-        raise TabtideError(
-            f"{path} is missing, and a report needs the whole of `runs`. Restore that folder, or "
-            "run the spec.yaml beside it to make it anew."
-        )
-    return path
-
-
-def read_result(out: Path, key: str) -> dict[str, Any]:
-    """A finished run's record: its scores, or the reason why it was skipped."""
-    path = run_file(out, key, RESULT)
-    result = storage.read_json(path)
-    storage.check_format(result["format"], path)
-    return result
+_OWN_COLUMNS = frozenset(
+    {*COLUMNS, *ALL_METRICS, "split", "removal", "draw", "after", "absent", "skipped", "run"}
+    | {"trial", "status", "varied", "error", "role"}  # of a sweep
+)
 
 
 def collect(out: Path, runs: list[Run]) -> pd.DataFrame:
     """Gather finished runs, with a column for each setting that varies between them."""
-    varying = {kind: varying_settings([_settings(run, kind) for run in runs]) for kind in KINDS}
-    shared = [key for key in ("objective", "batch_size") if len({vars(r)[key] for r in runs}) > 1]
-    taken = {*COLUMNS, *shared, "split", "removal", "draw", "after", "absent"}
-    columns = {}
-    for kind in ("method", "backbone", "imputer"):
-        keys = {key for keys in varying[kind].values() for key in keys}
-        columns[kind] = {key: f"{kind}_{key}" if key in taken else key for key in keys}
-        taken |= keys
-    columns["method"] |= {key: key for key in shared}
-
-    rows = []
-    for run in runs:
+    rows = describe_runs(runs)
+    for run, row in zip(runs, rows, strict=True):
         result = read_result(out, run.key)
-        own = ("task", "stream", "decrement", "seed", "split", *shared)
-        row = {key: vars(run)[key] for key in own}
-        for kind in KINDS:
-            settings = _settings(run, kind)
-            name = settings["name"]
-            differing = {key: settings[key] for key in varying[kind][name]}
-            row |= {kind: name} | {columns[kind][key]: value for key, value in differing.items()}
-            row[LABELS[kind]] = run.labels.get(kind, entry_label(kind, name, differing))
         removal = Removal(**run.removal)
-        row |= {"removal": removal.pick, "draw": removal.draw, "after": removal.after}
         row["decrement_label"] = removal.describe(run.decrement, result.get("lacking", []))
         row["absent"] = json.dumps(sorted(result.get("absent", [])), ensure_ascii=False)
-        rows.append(row | result.get("scores", {}) | {"skipped": result.get("skipped")})
-    table = pd.DataFrame(rows).assign(run=[run.key for run in runs])
-    ordered = [*COLUMNS, *(column for column in table.columns if column not in COLUMNS)]
-    return table.reindex(columns=ordered).astype({"rows": "Int64"})
+        row |= result.get("scores", {})
+        row["skipped"] = result.get("skipped")
+        row["run"] = run.key
+    return results_table(rows)
+
+
+def results_table(rows: list[dict[str, Any]]) -> pd.DataFrame:
+    """Rows of results as a table that starts with `COLUMNS`."""
+    table = pd.DataFrame(rows)
+    others = [column for column in table.columns if column not in COLUMNS]
+    return table.reindex(columns=[*COLUMNS, *others]).astype({"rows": "Int64"})
 
 
 def read_results(out: Path, name: str = "results.csv") -> pd.DataFrame:
     """An output folder's `results.csv`, or another table of runs."""
-    names = dict.fromkeys(["task", "run", "skipped", "error", *LABELS.values()], "str")
-    return pd.read_csv(out / name, dtype=names, keep_default_na=False, na_values=[""])
+    texts = dict.fromkeys(["task", "run", "skipped", "error", *LABELS.values()], "str")
+    return pd.read_csv(out / name, dtype=texts, keep_default_na=False, na_values=[""])
 
 
-def entry_label(kind: str, name: str, differing: dict[str, Any]) -> str:
-    """The name, with those of the differing settings that are not at their defaults."""
-    usual = {field.name: field.default for field in dataclasses.fields(KINDS[kind][name])}
-    changed = [f"{k}={v}" for k, v in differing.items() if k not in usual or v != usual[k]]
-    return f"{name} ({', '.join(changed)})" if changed else name
+def describe_runs(runs: list[Run], reserved: Collection[str] = ()) -> list[dict[str, Any]]:
+    """The columns that identify each run: its stream, its names, and the settings that vary.
+
+    Args:
+        runs: All runs of a table.
+        reserved: Further columns of that table. A backbone's or imputer's setting that has the
+            name of another column gets a prefix, as in `backbone_lr`.
+    """
+    described = [run.as_dict() for run in runs]
+    options = _varying([run.options.model_dump() for run in runs])
+    rows = []
+    for values in described:
+        keys = ("task", "stream", "decrement", "seed", "split", *options)
+        row = {key: as_cell(key, values[key]) for key in keys}
+        removal = Removal(**values["removal"])
+        rows.append(row | {"removal": removal.pick, "draw": removal.draw, "after": removal.after})
+
+    taken = {*_OWN_COLUMNS, *RunOptions.model_fields, *reserved}
+    for kind, registry in KINDS.items():
+        differing = _differing_settings([_settings(values, kind) for values in described])
+        for run, row, settings in zip(runs, rows, differing, strict=True):
+            name = getattr(run, kind)["name"]
+            row[kind] = name
+            row[LABELS[kind]] = run.labels.get(kind) or display_name(name, registry[name], settings)
+            for key, value in settings.items():
+                if kind == "method":
+                    row[method_column(key)] = as_cell(key, value)
+                else:
+                    row[f"{kind}_{key}" if key in taken else key] = value
+        taken.update(*differing)
+    return rows
 
 
-def _settings(run: Run, kind: str) -> dict[str, Any]:
-    options = {"objective": run.objective, "batch_size": run.batch_size}
-    return vars(run)[kind] | (options if kind == "method" else {})
+def method_column(setting: str) -> str:
+    """The column that holds a method's setting: its name, unless another column has that."""
+    return f"method_{setting}" if setting in _OWN_COLUMNS else setting
 
 
-def varying_settings(entries: list[dict[str, Any]]) -> dict[str, list[str]]:
-    """For each name, the settings that differ between its entries."""
-    values: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+def _settings(run: dict[str, Any], kind: str) -> dict[str, Any]:
+    """The name and settings of a run's method, backbone or imputer. Options go with the method."""
+    if kind != "method":
+        return run[kind]
+    return run[kind] | {key: run[key] for key in RunOptions.model_fields}
+
+
+def _differing_settings(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """For each entry, the settings in which the entries of its name differ."""
+    by_name = defaultdict(list)
     for entry in entries:
-        for key, value in entry.items():
-            values[entry["name"]][key].add(repr(value))
-    return {name: [k for k, seen in keys.items() if len(seen) > 1] for name, keys in values.items()}
+        by_name[entry["name"]].append(entry)
+    varying = {name: _varying(group) for name, group in by_name.items()}
+    differing = []
+    for entry in entries:
+        differing.append({key: entry[key] for key in varying[entry["name"]]})
+    return differing
+
+
+def _varying(entries: list[dict[str, Any]]) -> list[str]:
+    """The keys whose values are not the same in all of the entries."""
+    first = entries[0]
+    return [key for key in first if any(entry[key] != first[key] for entry in entries)]

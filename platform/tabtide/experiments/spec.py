@@ -4,20 +4,21 @@ import os
 from collections.abc import Iterable
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
 
-from tabtide.arguments import LISTED, Strict, checked
+from tabtide.arguments import LISTED, checked
 from tabtide.data.decrement import Decrement, Fraction
 from tabtide.data.stream_orders import Stream
 from tabtide.data.tasks import TableTask, task_name
 from tabtide.errors import TabtideError
+from tabtide.evaluation.options import RunOptions, split_entry
 from tabtide.experiments.spec_paths import anchored
 from tabtide.impute import IMPUTERS
 from tabtide.methods import METHODS
-from tabtide.methods.method import Objective
 from tabtide.models import BACKBONES
+from tabtide.models.devices import check_gpus
 from tabtide.package_files import find
 from tabtide.registry import Count, NonNegative, Registry, Seed
 from tabtide.storage import parse_yaml
@@ -30,10 +31,11 @@ _Decrement = Annotated[
 _Text = Annotated[
     str, BeforeValidator(lambda v: str(v) if isinstance(v, int | float | date) else v)
 ]
+_Label = Annotated[_Text, Field(min_length=1)]
 _AXES = ("tasks", "backbones", "methods", "imputers", "streams", "decrements", "seeds")
 
 
-class Spec(Strict):
+class Spec(RunOptions):
     """A grid of runs: every combination of the listed values."""
 
     title: _Text = "tabtide"
@@ -46,7 +48,7 @@ class Spec(Strict):
         {"name": "source"},
         {"name": "auto"},
     ]
-    """Besides its settings, a method can have a `label`, an `objective` and a `batch_size`."""
+    """Besides its settings, a method can have a `label` and its own `RunOptions`."""
     imputers: Annotated[list[dict[str, Any]], Field(min_length=1, validate_default=True)] = [
         {"name": "native"}
     ]
@@ -54,8 +56,6 @@ class Spec(Strict):
     decrements: Annotated[list[_Decrement], LISTED, Field(min_length=1)] = [0.0]
     """The share of the columns that is absent, or an entry that says which they are."""
     seeds: Annotated[list[Seed], LISTED, Field(min_length=1)] = [0]
-    batch_size: Count = 512
-    objective: Objective = "macro_f1"
     split: Split = "ood_test"
 
     # How the work is done. None of these changes a stream's result, so none is in a run's key.
@@ -79,9 +79,18 @@ class Spec(Strict):
         """Commas make a list, and paths become absolute, so that a written spec runs anywhere."""
         if not isinstance(given, dict):
             return given
-        texts = (key for key in _AXES if isinstance(given.get(key), str))
-        lists = {key: [part.strip() for part in given[key].split(",")] for key in texts}
-        return anchored(given | lists, Path.cwd())
+        given = dict(given)
+        for key in _AXES:
+            if isinstance(given.get(key), str):
+                given[key] = [part.strip() for part in given[key].split(",")]
+        return anchored(given, Path.cwd())
+
+    @model_validator(mode="after")
+    def _gpus_are_used(self) -> Self:
+        if self.gpus:
+            backbones = [BACKBONES.create(without_label(entry)) for entry in self.backbones]
+            check_gpus(self.gpus, backbones)
+        return self
 
     @field_validator("models", mode="before")
     @classmethod
@@ -99,7 +108,8 @@ class Spec(Strict):
     @field_validator("tasks")
     @classmethod
     def _distinct_names(cls, tasks: list[str | TableTask]) -> list[str | TableTask]:
-        if name := _repeated([task_name(task) for task in tasks]):
+        name = _repeated([task_name(task) for task in tasks])
+        if name:
             raise TabtideError(f"Two tasks are called {name!r}. Give each a `name`.")
         return tasks
 
@@ -111,26 +121,26 @@ class Spec(Strict):
         entries = [resolve(registry[info.field_name], entry) for entry in entries]
         labels = [entry["label"] for entry in entries if "label" in entry]
         labels += {entry["name"] for entry in entries if "label" not in entry}
-        if label := _repeated(labels):
+        label = _repeated(labels)
+        if label:
             raise TabtideError(f"Two entries are called {label!r}. Give each its own `label`.")
         return entries
 
 
-class RunOptions(Strict):
-    """The keys of a method's entry that are not settings of the method."""
-
-    label: Annotated[_Text, Field(min_length=1)] | None = None
-    objective: Objective | None = None
-    batch_size: Count | None = None
-
-
-def resolve(registry: Registry[Any], entry: Any) -> dict[str, Any]:
+def resolve(registry: Registry[Any], given: Any) -> dict[str, Any]:
     """Check an entry of a spec, and spell out all of its settings."""
-    entry = dict(entry) if isinstance(entry, dict) else {"name": str(entry)}
-    keys = RunOptions.model_fields if registry is METHODS else ["label"]
-    options = {key: entry.pop(key) for key in keys if key in entry}
-    settings = registry.describe(registry.create(entry))
-    return settings | checked(settings["name"], options, RunOptions).model_dump(exclude_none=True)
+    entry = given if isinstance(given, dict) else {"name": str(given)}
+    settings, options = split_entry(entry) if registry is METHODS else (without_label(entry), {})
+    resolved = registry.describe(registry.create(settings))
+    if entry.get("label") is not None:
+        resolved["label"] = checked(f"{resolved['name']}: label", entry["label"], _Label)
+    own = checked(resolved["name"], options, RunOptions)
+    return resolved | own.model_dump(mode="json", include=set(options))
+
+
+def without_label(entry: dict[str, Any]) -> dict[str, Any]:
+    """A backbone's or an imputer's entry as its name and settings."""
+    return {key: value for key, value in entry.items() if key != "label"}
 
 
 def read_spec(folder: str, name: str, overrides: Iterable[str] = ()) -> dict[str, Any]:
@@ -145,17 +155,22 @@ def read_spec(folder: str, name: str, overrides: Iterable[str] = ()) -> dict[str
     if path != Path(name) and any(override.startswith("tasks=") for override in overrides):
         given.pop("description", None)  # a shipped one speaks of its own tasks
     for override in overrides:
-        key, equals, value = override.partition("=")
-        if not equals:
-            raise TabtideError(f"{override!r} is not of the form KEY=VALUE.")
-        *parents, last = key.strip().split(".")
-        node = given
-        for parent in parents:
-            node = node.setdefault(parent, {})
-            if not isinstance(node, dict):
-                raise TabtideError(f"In {override!r}, {parent!r} has no keys: set it as a whole.")
-        node[last] = value if key in ("title", "description") else parse_yaml(value, repr(override))
+        _apply(override, given)
     return given
+
+
+def _apply(override: str, spec: dict[str, Any]) -> None:
+    """Set one KEY=VALUE in a spec. Dots in the key lead into nested mappings."""
+    key, equals, value = override.partition("=")
+    if not equals:
+        raise TabtideError(f"{override!r} is not of the form KEY=VALUE.")
+    *parents, last = key.strip().split(".")
+    node = spec
+    for parent in parents:
+        node = node.setdefault(parent, {})
+        if not isinstance(node, dict):
+            raise TabtideError(f"In {override!r}, {parent!r} has no keys: set it as a whole.")
+    node[last] = value if key in ("title", "description") else parse_yaml(value, repr(override))
 
 
 def _repeated(names: list[str]) -> str | None:

@@ -9,8 +9,8 @@ TABLES = ("table", "file", "unlabelled")
 STORES = ("models", "cache")
 """Folders that a job writes to."""
 _FILES = ("validation", "description", "weights")
-_FILES_OR_FOLDERS = ("reply", "local_model", "base")
-_KEYS = (*TABLES, *STORES, *_FILES, *_FILES_OR_FOLDERS)
+FILES_OR_FOLDERS = ("reply", "local_model", "base")
+_KEYS = (*TABLES, *STORES, *_FILES, *FILES_OR_FOLDERS)
 _PARTS = ("tasks", "split", "backbones", "imputers")
 
 
@@ -34,7 +34,7 @@ def is_path(key: str, value: str, folder: str | Path = ".") -> bool:
     path = folder / Path(value).expanduser()
     if key in _FILES:
         return path.is_file()
-    if key in _FILES_OR_FOLDERS:
+    if key in FILES_OR_FOLDERS:
         return path.exists() and (key, value) != ("reply", "recorded")
     return "://" not in value
 

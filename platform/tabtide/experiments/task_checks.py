@@ -16,27 +16,31 @@ from tabtide.experiments.plan import task_source
 log = logging.getLogger(__name__)
 
 
-def review(tasks: Iterable[Task], split: str) -> list[str]:
+def check_tasks(tasks: Iterable[Task], split: str) -> list[str]:
     """Refuse a likely rename or wholly foreign labels, and log and return what else differs."""
     notes = []
     for task in tasks:
         rows = task.splits[split]
-        for note in filter(None, (_absent_columns(task, rows), _unknown_labels(task, rows))):
-            notes.append(f"In the task {task.name!r}, {name_of(rows)} {note}")
-            log.warning(notes[-1])
+        for note in (_absent_columns(task, rows), _unknown_labels(task, rows)):
+            if note:
+                notes.append(f"In the task {task.name!r}, {name_of(rows)} {note}")
+                log.warning(notes[-1])
     return notes
 
 
 def _absent_columns(task: Task, rows: pd.DataFrame) -> str | None:
     names = [str(name) for name in task.splits["train"].columns]
-    if len(found := match_headers(names, rows.columns)) == len(names):
+    found = match_headers(names, rows.columns)
+    if len(found) == len(names):
         return None
-    schema = (fitted := task_source(task)).schema
-    if not (absent := [column for column in schema.columns if column.name not in found]):
+    source = task_source(task)
+    absent = [column for column in source.schema.columns if column.name not in found]
+    if not absent:
         return None
-    quantiles = renames.prepare(fitted)
+    quantiles = renames.prepare(source)
     for header, cells in rows.drop(columns=list(found.values())).items():
-        if name := renames.UnknownColumn(str(header), cells, quantiles).likeliest(absent):
+        name = renames.UnknownColumn(str(header), cells, quantiles).likeliest(absent)
+        if name:
             raise TabtideError(
                 f"{name_of(rows)} lacks the column {name!r}, and {header!r} looks like it under "
                 "another name. If it is, rename it in that file; if not, remove it from there."
@@ -45,12 +49,15 @@ def _absent_columns(task: Task, rows: pd.DataFrame) -> str | None:
 
 
 def _unknown_labels(task: Task, rows: pd.DataFrame) -> str | None:
-    known, labels = (frame[task.target].dropna() for frame in (task.splits["train"], rows))
+    known = task.splits["train"][task.target].dropna()
+    labels = rows[task.target].dropna()
     if labels.isin(known.unique()).all():
         return None
-    if not (target := Target.fit(known, task.options.get("task"))).classes:
+    target = Target.fit(known, task.options.get("task"))
+    if not target.classes:
         return None
-    if (unknown := labels[target.encode(labels) == len(target.classes)]).empty:
+    unknown = labels[target.encode(labels) == len(target.classes)]
+    if unknown.empty:
         return None
     theirs, ours = listing(unknown.unique().tolist()), listing(target.classes)
     if len(unknown) == len(labels):

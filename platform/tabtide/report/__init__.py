@@ -10,7 +10,7 @@ from tabtide.report.page import Section, write_page
 from tabtide.report.scores import score_sections
 from tabtide.report.shift import shift_section
 from tabtide.report.streams import stream_sections
-from tabtide.report.sweep import Sweep
+from tabtide.report.sweep import SweepReport
 from tabtide.report.tables import Table
 
 SCORED = {
@@ -26,7 +26,7 @@ def write_report(out: Path) -> Path:
         raise TabtideError(f"{out} has no results.csv or no spec.yaml: no run has finished there.")
     notes = [spec["description"], *spec["provenance"].get("notes", [])]
     if command_of(spec) == "sweep":
-        return write_page(out, spec["title"], notes, Sweep(out).sections())
+        return write_page(out, spec["title"], notes, SweepReport(out).sections())
     results = read_results(out)
     scored, sections = results[results["skipped"].isna()], []
     if studies_absence(scored):

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 import plotly.express as px
 
-from tabtide.experiments.results import read_result
+from tabtide.experiments.run_store import read_result
 from tabtide.report.page import Chart, Section
 from tabtide.report.style import colours, draw
 from tabtide.report.tables import METRIC_NAMES, Table, cell_table, decimals, in_units, mean_cells

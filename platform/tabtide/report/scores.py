@@ -6,10 +6,17 @@ import pandas as pd
 import plotly.express as px
 
 from tabtide.data.decrement import ALL_COLUMNS
-from tabtide.evaluation.metrics import METRICS
+from tabtide.evaluation.metrics import ALL_METRICS
 from tabtide.report.page import Chart, Section
 from tabtide.report.style import colours, draw
-from tabtide.report.tables import METRIC_NAMES, Table, cell_table, in_units, mean_cells
+from tabtide.report.tables import (
+    IN_TARGET_UNITS,
+    METRIC_NAMES,
+    Table,
+    cell_table,
+    in_units,
+    mean_cells,
+)
 
 CONDITIONS = ["backbone_label", "stream", "decrement_label", "imputer_label"]
 HEADLINE = ["balanced_accuracy", "macro_f1", "accuracy", "nrmse"]
@@ -20,10 +27,10 @@ def conditions(results: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     imputers = results["imputer_label"].nunique()
     for _, runs in results.groupby(CONDITIONS, sort=False):
         backbone, stream, decrement, imputer = runs[CONDITIONS].iloc[0]
-        absent = (
-            f", {decrement}, {imputer} fill" if decrement != ALL_COLUMNS or imputers > 1 else ""
-        )
-        yield f"{backbone}, {stream} stream{absent}", runs
+        name = f"{backbone}, {stream} stream"
+        if decrement != ALL_COLUMNS or imputers > 1:
+            name += f", {decrement}, {imputer} fill"
+        yield name, runs
 
 
 def summary_tables(results: pd.DataFrame) -> list[Table]:
@@ -33,13 +40,11 @@ def summary_tables(results: pd.DataFrame) -> list[Table]:
         kinds = shared["nrmse"].isna().map({True: "classification ", False: "regression "})
         for kind, runs in shared.groupby(kinds):
             tasks = runs["task"].unique()
-            # MAE is in each task's own units.
-            metrics = [*HEADLINE, "auroc", "log_loss", *(["mae"] if len(tasks) == 1 else [])]
-            columns = {
-                METRIC_NAMES[metric]: mean_cells(scored, "label", metric)
-                for metric in metrics
-                if len(scored := _on_every_task(runs, metric))
-            }
+            columns = {}
+            for metric in _metrics(runs):
+                scored = _on_every_task(runs, metric)
+                if len(scored) and (len(tasks) == 1 or metric not in IN_TARGET_UNITS):
+                    columns[METRIC_NAMES[metric]] = mean_cells(scored, "label", metric)
             which = kind if kinds.nunique() > 1 else ""
             scope = tasks[0] if len(tasks) == 1 else f"Mean of {len(tasks)} {which}tasks"
             tables.append(cell_table(f"{scope}: {name}", "method", columns))
@@ -51,8 +56,9 @@ def task_tables(results: pd.DataFrame, metrics: list[str]) -> list[Table]:
     tables = []
     for name, runs in conditions(results):
         for metric in metrics:
-            scored = runs.dropna(subset=metric).groupby("task", sort=False)
-            if columns := {str(task): mean_cells(own, "label", metric) for task, own in scored}:
+            by_task = runs.dropna(subset=metric).groupby("task", sort=False)
+            columns = {str(task): mean_cells(own, "label", metric) for task, own in by_task}
+            if columns:
                 tables.append(cell_table(f"{METRIC_NAMES[metric]}: {name}", "method", columns))
     return tables
 
@@ -61,8 +67,7 @@ def score_sections(results: pd.DataFrame) -> list[Section]:
     """The summary, the paper's table, and the gain over the unadapted model."""
     seeds = results["seed"].nunique()
     spread = f"Mean ± standard error over {seeds} seeds" if seeds > 1 else "One seed"
-    several = results["task"].nunique() > 1
-    by_task = [*HEADLINE, *(metric for metric in METRICS if metric not in HEADLINE)]
+    by_task = task_tables(results, _metrics(results)) if results["task"].nunique() > 1 else []
     return [
         Section(
             "Summary",
@@ -76,8 +81,13 @@ def score_sections(results: pd.DataFrame) -> list[Section]:
             list(_gain_charts(results)),
             folded=True,
         ),
-        Section("By task", f"{spread}.", task_tables(results, by_task) if several else [], True),
+        Section("By task", f"{spread}.", by_task, folded=True),
     ]
+
+
+def _metrics(results: pd.DataFrame) -> list[str]:
+    """The metrics that the results have columns for, the headline ones first."""
+    return [metric for metric in dict.fromkeys([*HEADLINE, *ALL_METRICS]) if metric in results]
 
 
 def _on_every_task(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
@@ -87,7 +97,8 @@ def _on_every_task(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
 
 
 def _gain_charts(results: pd.DataFrame) -> Iterator[Chart]:
-    metrics, pair = HEADLINE[:3], [*CONDITIONS, "task", "seed"]
+    metrics = HEADLINE[:3]
+    pair = [*CONDITIONS, "task", "seed"]
     scored = results.dropna(subset=metrics).set_index(pair)
     unadapted = scored[scored["method"] == "source"].groupby(pair)[metrics].mean()
     gains = scored[(scored["method"] != "source") & scored.index.isin(unadapted.index)]

@@ -8,7 +8,7 @@ import pandas as pd
 import plotly.express as px
 
 from tabtide import storage
-from tabtide.experiments.results import read_result, run_file
+from tabtide.experiments.run_store import read_result, run_file
 from tabtide.experiments.shift_distances import shift_file
 from tabtide.report.page import Chart, Section
 from tabtide.report.style import draw

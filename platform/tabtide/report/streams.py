@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import plotly.express as px
 
-from tabtide.experiments.results import read_result, run_file
+from tabtide.experiments.run_store import read_result, run_file
 from tabtide.methods.method import describe_insights
 from tabtide.report.page import Chart, Section
 from tabtide.report.scores import conditions

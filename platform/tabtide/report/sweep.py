@@ -7,8 +7,8 @@ import pandas as pd
 
 from tabtide.errors import listing
 from tabtide.evaluation.metrics import LOWER_IS_BETTER
-from tabtide.experiments.results import read_results
-from tabtide.experiments.sweeps.results import TEST, column
+from tabtide.experiments.results import method_column, read_results
+from tabtide.experiments.sweeps.results import TEST
 from tabtide.report import sweep_charts as charts
 from tabtide.report.page import Section
 from tabtide.report.sweep_charts import spell
@@ -25,7 +25,7 @@ SELECTIONS = {
 }
 
 
-class Sweep:
+class SweepReport:
     """What a sweep left in its folder."""
 
     def __init__(self, out: Path) -> None:
@@ -38,11 +38,11 @@ class Sweep:
         # A stopped trial was scored on a part of the stream, and cannot be compared with these.
         self.finished = self.results.query("status == 'finished'").dropna(subset=self.metric)
         self.skipped = self.results.query("status != 'failed'").dropna(subset="skipped")
-        self.settings = [column(name) for name in self.spec["space"]]
+        self.settings = [method_column(name) for name in self.spec["space"]]
         if self.results["label"].nunique() > 1:
             self.settings.insert(0, "label")
 
-    def account(self) -> str:
+    def summary(self) -> str:
         """How the trials ended, what they left out, and on which rows they were scored."""
         counts = self.results.drop_duplicates("trial")["status"].value_counts()
         ended = "Trials: " + ", ".join(f"{count} {status}" for status, count in counts.items())
@@ -51,7 +51,7 @@ class Sweep:
                 f". The scores leave out skipped runs: {len(self.skipped)} of {len(self.results)}"
             )
         for name, axis in self.spec["space"].items():
-            if axis["when"] and self.results[column(name)].isna().all():
+            if axis["when"] and self.results[method_column(name)].isna().all():
                 ended += f". No trial met the `when` of {name}"
         split, select = self.spec["split"], self.spec["select"]
         if select == "none":
@@ -83,7 +83,7 @@ class Sweep:
         """The page's sections."""
         seeds = self.results["seed"].nunique()
         spread = f"mean ± standard error over {seeds} seeds" if seeds > 1 else "one seed"
-        results = Section("Results", f"{self.account()} Scores: {spread}.", self.tables())
+        results = Section("Results", f"{self.summary()} Scores: {spread}.", self.tables())
         if not (varied := [name for name in self.settings if self._trials[name].nunique() > 1]):
             return [results]
         alone = self.spec["search"] == "one_at_a_time"

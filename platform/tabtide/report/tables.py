@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -17,7 +17,19 @@ METRIC_NAMES = {
     "log_loss": "log loss",
     "nrmse": "nRMSE",
     "mae": "MAE",
+    "cost": "cost",
+    "precision": "precision",
+    "recall": "recall",
+    "f1": "F1",
+    "flagged": "flagged",
+    "covered": "covered",
+    "interval_width": "interval width",
+    "interval_score": "interval score",
+    "set_size": "set size",
 }
+_UNRANKED = ("flagged", "covered", "interval_width", "set_size")
+"""Metrics with no best value of their own, since each is traded against another."""
+IN_TARGET_UNITS = ("mae", "interval_width", "interval_score")
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -71,7 +83,10 @@ class Table:
             escaped = _one_line(text).translate(str.maketrans(_LATEX))
             return f"\\textbf{{{escaped}}}" if isinstance(text, Best) else escaped
 
-        header, *rows = (" & ".join(map(cell, line)) + r" \\" for line in [self.header, *self.rows])
+        def row(cells: Sequence[str]) -> str:
+            return " & ".join(map(cell, cells)) + r" \\"
+
+        header, rows = row(self.header), map(row, self.rows)
         start = f"\\begin{{tabular}}{{{'l' * len(self.header)}}}"
         lines = [start, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
         return "\n".join(lines) + "\n"
@@ -83,8 +98,9 @@ def in_units(values: pd.Series, metric: str) -> pd.Series:
 
 
 def decimals(values: pd.Series, metric: str) -> int:
-    """The decimals to print. MAE is in the target's units, and keeps three digits however small."""
-    if metric == "mae" and (size := values.abs().median()) > 0:
+    """The decimals to print. A metric in the target's units keeps three digits however small."""
+    size = values.abs().median()
+    if metric in IN_TARGET_UNITS and size > 0:
         return max(3, 2 - math.floor(math.log10(size)))
     return 3 if metric in LOWER_IS_BETTER else 1
 
@@ -100,15 +116,29 @@ def mean_cells(results: pd.DataFrame, by: str, metric: str, signed: bool = False
         text = f"{mean:{'+' if signed else ''}.{digits}f}"
         text += "" if pd.isna(error) else f" ± {error:.{digits}f}"
         leads = f"{mean:.{digits}f}" == f"{best:.{digits}f}"
-        return Best(text) if len(stats) > 1 and leads else text
+        return Best(text) if leads and len(stats) > 1 and metric not in _UNRANKED else text
 
     return pd.Series(map(cell, stats["mean"], stats["sem"]), stats.index, dtype=object)
 
 
+def describe_scores(scores: Mapping[str, float]) -> str:
+    """Scores on one line, as in "accuracy 91.2, log loss 0.224"."""
+    parts = []
+    for metric, name in METRIC_NAMES.items():
+        value = in_units(pd.Series([scores.get(metric)], dtype=float), metric).dropna()
+        if len(value):
+            parts.append(f"{name} {value.iloc[0]:.{decimals(value, metric)}f}")
+    return ", ".join(parts)
+
+
 def cell_table(title: str, corner: str, columns: dict[str, pd.Series]) -> Table:
     """A table from columns of cells that are indexed by their rows' names."""
-    names = dict.fromkeys(name for cells in columns.values() for name in cells.index)
-    rows = [[str(name), *(cells.get(name, "") for cells in columns.values())] for name in names]
+    names: dict[object, None] = {}
+    for cells in columns.values():
+        names |= dict.fromkeys(cells.index)
+    rows = []
+    for name in names:
+        rows.append([str(name), *(cells.get(name, "") for cells in columns.values())])
     return Table(title, [corner, *columns], rows)
 
 

@@ -1,1 +1,1 @@
-"""Sweeps over settings: from a tuner to its trials, and from the trials to a winner."""
+"""Sweeps: a search proposes trials, and a trial is one run on each selection stream."""

@@ -1,115 +1,140 @@
-"""Finishes what a sweep's folder lacks, and redoes nothing."""
+"""`tabtide sweep`: searches for the best trial, and tests it beside the defaults."""
 
+import copy
 import itertools
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from functools import cache
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from rich.progress import Progress
 
-from tabtide.data.tasks import load_task
+from tabtide.data.files.writing import write_table
+from tabtide.decisions.objectives import describe_objective, objective_kind, parse_objective
 from tabtide.errors import TabtideError, listing
-from tabtide.experiments import output_folder
-from tabtide.experiments.model_store import ModelStore
-from tabtide.experiments.runner import Connect, in_process
-from tabtide.experiments.sweeps.journal import Journal
-from tabtide.experiments.sweeps.play import play
-from tabtide.experiments.sweeps.results import write_results
-from tabtide.experiments.sweeps.search import Search
-from tabtide.experiments.sweeps.selection import base_runs, build_stages
-from tabtide.experiments.sweeps.stage import Outcome, Pack, Record, Rounds, Stage, deal
-from tabtide.experiments.sweeps.tuner import Tuner
-from tabtide.experiments.task_checks import review
+from tabtide.evaluation.metrics import METRICS
+from tabtide.experiments import output_folder, run_store
+from tabtide.experiments.executor import Executor
+from tabtide.experiments.plan import MAX_RUNS
+from tabtide.experiments.runner import Connect, Experiment, in_process
+from tabtide.experiments.sweeps import results
+from tabtide.experiments.sweeps.search import Search, search_locally
+from tabtide.experiments.sweeps.selection import (
+    SelectionStream,
+    check_selection,
+    one_for_each_stream,
+    selection_streams,
+)
+from tabtide.experiments.sweeps.spec import SweepSpec
+from tabtide.experiments.sweeps.trial import Trial, best_trial, refuse_partial
+from tabtide.experiments.sweeps.trial_runner import TrialRunner
 
-Perform = Callable[[Tuner, Sequence[Stage], Rounds, Record], None]
-"""Plays the packs of each round, and records their outcomes before it takes the next round."""
-
-
-def perform_here(tuner: Tuner, stages: Sequence[Stage], rounds: Rounds, record: Record) -> None:
-    """The way of `--local`: one pack after another."""
-    for packs in rounds:
-        for pack in deal(stages, packs):
-            record(pack, play(stages, pack, tuner.threads, "cuda" if tuner.gpus else "cpu"))
+_DECISION_METRICS = ("accuracy", "balanced_accuracy", "macro_f1")
 
 
 def run_sweep(
-    tuner: Tuner,
+    spec: SweepSpec,
     out: Path,
     data: Path | None = None,
     connect: Connect = in_process,
-    perform: Perform = perform_here,
+    search: Search = search_locally,
     progress: Progress | None = None,
 ) -> pd.DataFrame:
-    """Finish every trial of a tuner, and write the results. It connects only if there is work."""
-    bars = progress or Progress(disable=True)
-    tasks = {task.name: task for task in (load_task(entry, data) for entry in tuner.tasks)}
-    runs = base_runs(tuner, tasks)
-    notes = review(tasks.values(), tuner.split)
-    with output_folder.claim(out, "sweep"), ExitStack() as stack:
-        connected = cache(lambda: stack.enter_context(connect(tuner)))
-        store = ModelStore(tuner.models or out / "models", tasks)
-        if untrained := len(store.missing(runs)):
-            bar = bars.add_task("Training", total=untrained)
-            store.train(runs, connected(), lambda: bars.advance(bar))
-        if store.refused:
-            raise next(iter(store.refused.values()))
-        trying, testing = build_stages(tuner, runs, tasks, store)
-        tuner = tuner.model_copy(update={"metric": _metric(tuner, trying)})
-        search = Search(
-            tuner, Journal(out / output_folder.MARK / "trials", trying + testing), len(trying)
-        )
-        _finish(search, connected, perform, bars)
-        output_folder.write_spec(out, tuner, tasks.values(), notes)
-        results = write_results(out, search)
-    if not search.winner():
-        cause = search.trials[0].error or f"{tuner.metric} is not defined on these rows."
+    """Finish every trial of a sweep, and write the results. No stored run is played again."""
+    experiment = Experiment(spec, out, data, progress)
+    for task in experiment.tasks.values():
+        check_selection(spec, task)
+    count = spec.count() * len(one_for_each_stream(experiment.runs))
+    if count > MAX_RUNS:
+        raise TabtideError(f"The tuner has {count:,} runs; the limit is {MAX_RUNS:,}.")
+
+    with output_folder.claim(out, "sweep"), connect(spec) as executor:
+        experiment.train(experiment.runs, executor)
+        if experiment.models.refused:
+            raise next(iter(experiment.models.refused.values()))
+        streams = list(selection_streams(spec, experiment))
+        metric = _metric(spec, streams)
+        spec = spec.model_copy(update={"metric": metric})
+
+        runner = TrialRunner(spec, streams, run_store.finished_outcomes(out))
+        advance = experiment.progress_bar("Trials", spec.count())
+        trials = search(runner, out, partial(_store_result, runner, out, advance))
+        refuse_partial(trials)
+        winner = best_trial(trials, metric)
+        if winner and spec.baselines:
+            _test(experiment, executor, winner, trials[: len(spec.baselines)])
+        else:
+            results.remove_test(out)
+        table = results.trial_table(spec, trials, [stream.run for stream in streams])
+        output_folder.write_spec(out, spec, experiment.tasks.values(), experiment.notes)
+        write_table(table, out / "results.csv")
+    if not winner:
+        cause = trials[0].error or f"{metric} is not defined on these rows."
         raise TabtideError(f"No trial has a score. The first: {cause}")
-    return results
+    return table
 
 
-def _finish(
-    search: Search, connect: Callable[[], object], perform: Perform, bars: Progress
+def _store_result(
+    runner: TrialRunner,
+    out: Path,
+    advance: Callable[[], None],
+    config: dict[str, Any],
+    result: dict[str, Any],
 ) -> None:
-    rounds = search.rounds()
-    if not (first := next(rounds, None)):
-        return
-    connect()
-    bar = bars.add_task("Runs", total=0)
-
-    def announced() -> Rounds:
-        total = 0
-        for packs in itertools.chain([first], rounds):
-            total += sum(len(pack.runs) for pack in packs)
-            bars.update(bar, total=total)
-            yield packs
-
-    def record(pack: Pack, outcomes: list[Outcome]) -> None:
-        search.journal.record(pack, outcomes)
-        bars.advance(bar, len(outcomes))
-
-    perform(search.tuner, search.journal.stages, announced(), record)
+    """Put the outcomes of a trial's runs into the output folder, as they come in."""
+    trial = runner.trial(config, result)
+    if trial.outcomes:
+        for run, outcome in zip(runner.runs(trial, result["ninths"]), trial.outcomes, strict=True):
+            if run.key not in runner.stored:
+                run_store.write_result(out, run, outcome)
+    if result["done"]:
+        advance()
 
 
-def _metric(tuner: Tuner, stages: list[Stage]) -> str:
+def _test(
+    experiment: Experiment, executor: Executor, winner: Trial, baselines: list[Trial]
+) -> None:
+    """Score the winner and the defaults on the test streams, as `tabtide run` would."""
+    streams = one_for_each_stream(experiment.runs)
+    tested = [copy.copy(trial) for trial in (winner, *baselines)]
+    runs = {}
+    for trial in tested:
+        runs[trial] = [] if trial.refusal else [trial.run(stream) for stream in streams]
+    distinct = {run.key: run for run in itertools.chain(*runs.values())}
+    unfinished = experiment.unfinished(list(distinct.values()))
+    if unfinished:
+        experiment.perform(unfinished, executor)
+    for trial in tested:
+        trial.outcomes = [run_store.read_outcome(experiment.out, run.key) for run in runs[trial]]
+        trial.stopped = False
+    results.write_test(experiment.out, tested[0], tested[1:], streams)
+
+
+def _metric(spec: SweepSpec, streams: list[SelectionStream]) -> str:
     """The metric by which trials are compared, which every task must have."""
-    metric = tuner.metric or (_objective(tuner) if stages[0].model.classes else "nrmse")
-    for stage in stages:
-        if (metric in ("nrmse", "mae")) == bool(stage.model.classes):
-            raise TabtideError(f"The task {stage.evaluator.run.task!r} has no {metric}.")
-    if tuner.select == "label_free" and metric not in ("accuracy", "balanced_accuracy", "macro_f1"):
+    metric = spec.metric or (_objective_metric(spec) if streams[0].model.classes else "nrmse")
+    for stream in streams:
+        if metric in METRICS and (metric in ("nrmse", "mae")) == bool(stream.model.classes):
+            raise TabtideError(f"The task {stream.run.task!r} has no {metric}.")
+    if spec.select == "label_free" and metric not in _DECISION_METRICS:
         raise TabtideError(f"`label_free` estimates accuracy and F1 scores, and not {metric}.")
     return metric
 
 
-def _objective(tuner: Tuner) -> str:
-    """The objective that the methods share."""
-    defaults = (tuner.defaults(m) | tuner.searched(m).with_fixed({}) for m in tuner.methods)
-    objectives = sorted({str(values["objective"] or tuner.objective) for values in defaults})
+def _objective_metric(spec: SweepSpec) -> str:
+    """The metric of the objective that the methods share."""
+    objectives = set()
+    for method in spec.methods:
+        values = spec.defaults(method) | spec.searched(method).with_fixed({})
+        objective = parse_objective(values["objective"] or spec.objective or "macro_f1")
+        objectives.add(describe_objective(objective))
     if len(objectives) > 1:
         raise TabtideError(
-            f"The methods have different objectives: {listing(objectives)}. Set `metric` to the "
-            "score that compares them."
+            f"The methods have different objectives: {listing(sorted(objectives))}. Set `metric` "
+            "to the score that compares them."
         )
-    return objectives[0]
+    kind = objective_kind(objective)
+    if kind not in (*_DECISION_METRICS, "cost", "f1"):
+        raise TabtideError(f"Set `metric` to the score that compares trials for a {kind}.")
+    return kind

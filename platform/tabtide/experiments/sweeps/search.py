@@ -1,113 +1,84 @@
-"""The course of a sweep, as rounds of packs. It depends on scores alone, never on timing."""
+"""How trials are proposed, and the search of `--local`. On Ray, Tune conducts the search."""
 
-import copy
 import math
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import optuna
 from optuna.trial import TrialState
 
 from tabtide.evaluation.metrics import LOWER_IS_BETTER
-from tabtide.experiments.sweeps.journal import Journal
-from tabtide.experiments.sweeps.stage import Pack, Rounds
-from tabtide.experiments.sweeps.trial import Trial, refuse_partial
-from tabtide.experiments.sweeps.tuner import Tuner
+from tabtide.experiments.sweeps.spec import SweepSpec
+from tabtide.experiments.sweeps.trial import Trial
+from tabtide.experiments.sweeps.trial_runner import RUNGS, TrialRunner
 
-ROUND = 24
-"""Trials that Optuna suggests before it sees their scores. The first round is drawn at random."""
-RUNGS = (1, 3, 9)
-"""The ninths of the stream at which ASHA compares trials. A third go on from each."""
-SHORTEST_PREFIX = 2
-"""In batches: what a method learns from a batch may show only on the next."""
+TPE_LAG = 16
+"""TPE proposes a trial from the scores of the trials that are at least this many places earlier.
+
+That many can run at once, and the proposals depend neither on timing nor on the number of actors.
+"""
+TPE_STARTUP_TRIALS = 8
+REDUCTION_FACTOR = RUNGS[1] // RUNGS[0]
+
+OnResult = Callable[[dict[str, Any], dict[str, Any]], None]
+"""Takes a trial's config and one of its results."""
+Search = Callable[[TrialRunner, Path, OnResult], list[Trial]]
+"""Runs all trials of the sweep in an output folder, and returns them in the order of proposal."""
 
 
-class Search:
-    """Proposes trials, stops weak ones, and at the end tests the winner beside the defaults."""
+def propose(spec: SweepSpec, suggested: optuna.Trial) -> dict[str, Any]:
+    """The config of a trial: one of those that the spec lists, or after them the sampler's."""
+    number = suggested.number
+    if number < len(spec.listed):
+        method, point = spec.listed[number]
+        entry = spec.methods.index(method)
+    else:
+        entry = suggested.suggest_categorical("method", range(len(spec.methods)))
+        point = spec.searched(spec.methods[entry]).draw(suggested)
+    return Trial(spec, number, entry, point).config()
 
-    def __init__(self, tuner: Tuner, journal: Journal, trying: int) -> None:
-        self.tuner, self.journal, self.metric = tuner, journal, str(tuner.metric)
-        self.trying, self.testing = range(trying), range(trying, len(journal.stages))
-        self.sign = -1 if self.metric in LOWER_IS_BETTER else 1
-        self.listed, self.defaults, self.total = tuner.listed(), len(tuner.rivals), tuner.count()
-        self.trials: list[Trial] = []
-        self.tested: dict[str, list[Trial]] = {}
-        """The `winner` and the `defaults`, with their outcomes on the test streams."""
 
-    def rounds(self) -> Rounds:
-        """The work that the journal lacks."""
-        study = self._study()
-        size = ROUND if self.tuner.search == "optuna" else self.total
-        while len(self.trials) < self.total:
-            asked = dict(self._ask(study) for _ in range(min(size, self.total - len(self.trials))))
-            for rung in RUNGS if self.tuner.early_stopping else RUNGS[-1:]:
-                going = [trial for trial in asked if trial.status == "finished"]
-                yield from self._evaluate(going, self.trying, rung / RUNGS[-1])
-                refuse_partial(self.trials)
-                if rung != RUNGS[-1]:
-                    self._stop_weak({trial: asked[trial] for trial in going}, rung)
-            for trial, handle in asked.items():
-                self._tell(study, handle, trial)
-        if self.testing and (winner := self.winner()):
-            chosen = {"winner": [winner], "defaults": self.trials[: self.defaults]}
-            self.tested = {role: list(map(copy.copy, trials)) for role, trials in chosen.items()}
-            both = [trial for trials in self.tested.values() for trial in trials]
-            for trial in both:
-                trial.outcomes = []
-            yield from self._evaluate([t for t in both if not t.refusal], self.testing, 1)
+def sampler(spec: SweepSpec) -> optuna.samplers.BaseSampler:
+    """The Optuna sampler that draws the trials which the spec does not list."""
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    if spec.search != "optuna":
+        return optuna.samplers.RandomSampler(spec.search_seed)
+    return optuna.samplers.TPESampler(
+        seed=spec.search_seed, n_startup_trials=TPE_STARTUP_TRIALS, constant_liar=True
+    )
 
-    def winner(self) -> Trial | None:
-        """The best trial among those that went to the end; of equals, the first."""
-        scored = [t for t in self.trials if not t.stopped and not math.isnan(self._value(t))]
-        return max(scored, key=self._value, default=None)
 
-    def _value(self, trial: Trial) -> float:
-        return self.sign * trial.score(self.metric)
+def search_locally(runner: TrialRunner, out: Path, on_result: OnResult) -> list[Trial]:
+    """Run one trial after another. Optuna's own ASHA stands in for Tune's."""
+    spec, metric = runner.spec, str(runner.spec.metric)
+    study = optuna.create_study(
+        sampler=sampler(spec),
+        pruner=optuna.pruners.SuccessiveHalvingPruner(RUNGS[0], REDUCTION_FACTOR),
+        direction="minimize" if metric in LOWER_IS_BETTER else "maximize",
+    )
+    trials = []
+    untold: deque[tuple[optuna.Trial, float]] = deque()
+    for _ in range(spec.count()):
+        if len(untold) == TPE_LAG:
+            _tell(study, *untold.popleft())
+        suggested = study.ask()
+        config = propose(spec, suggested)
+        for result in runner.results(config):
+            if not result["done"]:
+                suggested.report(result[metric], result["ninths"])
+                result["done"] = suggested.should_prune()
+            on_result(config, result)
+            if result["done"]:
+                break
+        trials.append(runner.trial(config, result))
+        untold.append((suggested, result[metric]))
+    return trials
 
-    def _study(self) -> optuna.Study:
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        seed = self.tuner.search_seed
-        sampler: optuna.samplers.BaseSampler = optuna.samplers.RandomSampler(seed)
-        if self.tuner.search == "optuna":
-            sampler = optuna.samplers.TPESampler(seed=seed, constant_liar=True)
-        asha = optuna.pruners.SuccessiveHalvingPruner(RUNGS[0], RUNGS[1] // RUNGS[0])
-        return optuna.create_study(sampler=sampler, pruner=asha, direction="maximize")
 
-    def _ask(self, study: optuna.Study) -> tuple[Trial, optuna.Trial]:
-        number, handle, methods = len(self.trials), study.ask(), self.tuner.methods
-        if number < len(self.listed):
-            method, point = self.listed[number]
-        else:
-            method = methods[handle.suggest_categorical("#method", range(len(methods)))]
-            point = self.tuner.searched(method).draw(handle)
-        self.trials.append(Trial(number, self.tuner, method, point))
-        return self.trials[-1], handle
-
-    def _stop_weak(self, trials: dict[Trial, optuna.Trial], rung: int) -> None:
-        for trial, handle in trials.items():
-            if not math.isnan(value := self._value(trial)):
-                handle.report(value, rung)
-                trial.stopped = handle.should_prune() and trial.number >= self.defaults
-
-    def _tell(self, study: optuna.Study, handle: optuna.Trial, trial: Trial) -> None:
-        if math.isnan(value := self._value(trial)):
-            study.tell(handle, state=TrialState.FAIL)
-        elif trial.stopped:
-            study.tell(handle, state=TrialState.PRUNED)
-        else:
-            study.tell(handle, value)
-
-    def _evaluate(self, trials: list[Trial], stages: range, share: float) -> Rounds:
-        """One round: give each trial its outcomes on the first share of each stage's stream."""
-        packs, keys = [], []
-        for number in stages:
-            stage, size = self.journal.stages[number], self.tuner.batch_size
-            batches = max(math.ceil(share * len(stage) / size), SHORTEST_PREFIX)
-            rows = min(batches * size, len(stage))
-            runs = [trial.run(stage.evaluator.run) for trial in trials]
-            keys.append([stage.key(run, rows) for run in runs])
-            distinct = dict(zip(keys[-1], runs, strict=True))
-            if new := [run for key, run in distinct.items() if key not in self.journal.outcomes]:
-                packs.append(Pack(number, rows, new))
-        if packs:
-            yield packs
-        for place, trial in enumerate(trials):
-            trial.outcomes = [self.journal.outcomes[of_stage[place]] for of_stage in keys]
+def _tell(study: optuna.Study, suggested: optuna.Trial, score: float) -> None:
+    if math.isnan(score):
+        study.tell(suggested, state=TrialState.FAIL)
+    else:
+        study.tell(suggested, score)

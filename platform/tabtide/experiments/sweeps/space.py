@@ -9,6 +9,7 @@ from pydantic import Field, FiniteFloat, model_validator
 
 from tabtide.arguments import Strict
 from tabtide.errors import TabtideError
+from tabtide.experiments.results import method_column
 
 Settings = dict[str, Any]
 DIGITS = 3
@@ -84,7 +85,7 @@ class Axis(Strict):
 
 
 class Space:
-    """The axes of a tuner that can count for a method with these defaults."""
+    """Those of a sweep's axes whose conditions can be met by a method with these defaults."""
 
     def __init__(self, axes: Mapping[str, Axis], defaults: Settings) -> None:
         self._defaults = defaults
@@ -95,7 +96,9 @@ class Space:
                 # A condition on a setting that has no axis is met for good.
                 when = {other: value for other, value in axis.when.items() if other in axes}
                 self.axes[name] = axis.model_copy(update={"when": when})
-        self._choices = {n: a.choices(self._whole[n]) for n, a in axes.items() if a.listed}
+        self._choices = {
+            name: axis.choices(self._whole[name]) for name, axis in axes.items() if axis.listed
+        }
 
     def offers(self, name: str, value: Any) -> bool:
         """Whether a setting takes a value in some trial. One without an axis keeps its own."""
@@ -134,7 +137,7 @@ class Space:
         settings: Settings = {}
         for name, axis in self.axes.items():
             if axis.applies(settings):
-                settings[name] = axis.draw(name, self._whole[name], trial)
+                settings[name] = axis.draw(method_column(name), self._whole[name], trial)
         return settings
 
 
