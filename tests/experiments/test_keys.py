@@ -7,7 +7,7 @@ from importlib import invalidate_caches
 import pytest
 
 from tables import make_table
-from tabtide.experiments.fingerprints import code_digest, fingerprint
+from tabtide.experiments.fingerprints import _code_digest, fingerprint
 from tabtide.experiments.runner import run_spec
 from tabtide.experiments.spec import Spec, read_spec
 from tabtide.methods import METHODS
@@ -119,6 +119,6 @@ def test_a_folder_of_weights_counts_by_its_contents(tmp_path):
 def test_a_key_follows_the_modules_that_a_method_imports_and_no_others(monkeypatch):
     hashed = []
     monkeypatch.setattr("tabtide.storage.file_digest", lambda file: hashed.append(file.name))
-    code_digest.__wrapped__(METHODS["tent"])
+    _code_digest.__wrapped__(METHODS["tent"])
     assert {"tent.py", "gradient.py", "method.py", "rows.py"} <= set(hashed)
     assert "ot3a.py" not in hashed

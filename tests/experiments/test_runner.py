@@ -125,6 +125,28 @@ def test_a_method_that_diverges_is_a_skipped_row(job, tmp_path):
     assert "diverged" in results["skipped"][1]
 
 
+def test_a_fault_is_played_beside_the_unbroken_stream_and_can_be_repaired(job, tmp_path):
+    methods = ["source", {"name": "source", "repair": True}]
+    faults = {"kind": "unit", "column": "age", "factor": 100}
+    results = run_spec(Spec.parse(job | {"methods": methods, "faults": faults}), tmp_path)
+    loss = results.set_index(["fault", "label"])["log_loss"]
+    assert loss["none", "source"] == loss["none", "source (repair=True)"]
+    assert loss["age x 100", "source (repair=True)"] == pytest.approx(loss["none", "source"], 0.1)
+    assert loss["age x 100", "source"] != pytest.approx(loss["none", "source"], 0.1)
+    with pytest.raises(TabtideError, match="Did you mean 'age'"):
+        run_spec(Spec.parse(job | {"faults": faults | {"column": "agee"}}), tmp_path, connect=None)
+
+
+def test_a_specs_objective_leaves_the_baselines_alone(job, tmp_path):
+    methods = ["source", "auto", {"name": "source", "objective": "balanced_accuracy"}]
+    plain = run_spec(Spec.parse(job | {"methods": methods}), tmp_path)
+    named = run_spec(Spec.parse(job | {"methods": methods, "objective": "budget: 0.1"}), tmp_path)
+    assert (plain["accuracy"] == named["accuracy"]).tolist() == [True, False, True]
+    assert named["label"][2] == "source (objective=balanced_accuracy)"
+    assert named["flagged"][1] == pytest.approx(0.1)
+    assert named["flagged"][0] > 0.2
+
+
 def test_entries_that_differ_only_in_their_label_are_refused(job, tmp_path):
     methods = [{"name": "ot3a", "label": label} for label in "AB"]
     with pytest.raises(TabtideError, match="only in their label: 'A', 'B'"):

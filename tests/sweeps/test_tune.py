@@ -1,5 +1,6 @@
 """Sweeps on Ray Tune."""
 
+import gc
 import os
 import sys
 
@@ -55,19 +56,20 @@ def taken(folder):
 def test_tune_gives_the_local_results_though_it_is_interrupted_and_an_actor_dies(
     tuner, tmp_path, monkeypatch
 ):
-    monkeypatch.setenv("TUNE_GLOBAL_CHECKPOINT_S", "0")
+    monkeypatch.setenv("TUNE_GLOBAL_CHECKPOINT_S", "0.2")
     spec, out = tuner(space=SPACE, search="optuna", trials=30), tmp_path / "out"
     local = run_sweep(spec, tmp_path / "local")
     with pytest.raises(KeyboardInterrupt):
-        run_sweep(spec, out, search=watched(tmp_path / "first", interrupt_at=20))
-    on_tune = run_sweep(spec, out, search=watched(tmp_path / "second", deadly=26))
+        run_sweep(spec, out, search=watched(tmp_path / "first", interrupt_at=24))
+    gc.collect()  # as the end of the process would, this frees the interrupted sweep's actors
+    on_tune = run_sweep(spec, out, search=watched(tmp_path / "second", deadly=28))
 
     pd.testing.assert_frame_equal(on_tune, local, check_exact=True)
     for name in ("test.csv", "best.yaml"):
         assert (out / name).read_text() == (tmp_path / "local" / name).read_text()
     assert taken(tmp_path / "first")["pid"].nunique() <= 2
     second = taken(tmp_path / "second")["trial"].tolist()
-    assert second.count("26") == 2
+    assert second.count("28") == 2
     assert len(second) < 30  # Tune resumed, and did not start again
 
     grid = tune.Tuner.restore(str(out / "tune"), SweepTrainable).get_results()

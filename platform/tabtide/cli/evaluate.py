@@ -33,6 +33,7 @@ def evaluate(
     label_share: Annotated[
         float | None, Option(help="Give the methods this share of the labels, late.")
     ] = None,
+    repair: options.Repair = None,
     estimator: options.Estimator = None,
     device: options.Device = None,
 ) -> None:
@@ -47,6 +48,7 @@ def evaluate(
         "imputer": options.value(imputer) if imputer else None,
         "rename": options.pairs(rename),
         "absent": options.names(absent, model.schema.names),
+        "repair": repair,
         "label_delay": label_delay,
         "label_share": label_share,
     }

@@ -44,12 +44,13 @@ def run(
     from tabtide.experiments.remote_folder import output
     from tabtide.experiments.runner import run_spec
     from tabtide.experiments.spec import Spec, read_spec
-    from tabtide.report import SCORED
+    from tabtide.report.experiment import SCORED
 
     overrides = overrides or []
     if "=" in job and not Path(job).is_file():
         job, overrides = "quickstart", [job, *overrides]
-    if command_of(given := read_spec("jobs", job, overrides)) == "sweep":
+    given = read_spec("jobs", job, overrides)
+    if command_of(given) == "sweep":
         raise TabtideError(f"A spec with a `space` is a sweep. Start it with: tabtide sweep {job}")
     spec = Spec.parse(given)
     with output(out) as folder:
@@ -61,8 +62,13 @@ def run(
         publish(folder, out)
 
 
-def report(folder: Annotated[str, Argument(help="An output folder of `run` or `sweep`.")]) -> None:
-    """Write an output folder's report and tables again."""
+def report(
+    folder: Annotated[str, Argument(help="A state folder, or the output of `run` or `sweep`.")],
+) -> None:
+    """Write the report of a deployment, or that of an output folder again."""
+    if "://" not in folder:
+        publish(Path(folder).expanduser(), folder)
+        return
     from tabtide.experiments.remote_folder import output
 
     with output(folder) as copy:

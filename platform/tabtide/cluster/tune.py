@@ -103,7 +103,8 @@ def search_on_tune(runner: TrialRunner, out: Path, on_result: search.OnResult) -
     finally:
         _on_result.reset(token)
 
-    trials = sorted((_trial(runner, result) for result in grid), key=lambda trial: trial.number)
+    trials = [_trial(runner, grid[position]) for position in range(len(grid))]
+    trials.sort(key=lambda trial: trial.number)
     if grid.num_errors or any(_raised(trial) for trial in trials):
         storage.write_json(key_file, None)  # a new experiment will try those trials again
     return trials

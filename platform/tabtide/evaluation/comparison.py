@@ -31,7 +31,7 @@ def evaluate(
         model: From `train`, `wrap` or `load`.
         table: Rows in the order in which they came, with the target column.
         methods: Names, or dicts of `name` and settings. By default, all that can adapt this model.
-        **options: `imputer`, `rename`, `absent`, `seed` and `objective`, as `adapt` takes them;
+        **options: Those of `adapt`, such as `objective`, `imputer`, `rename` and `repair`;
             `batch_size`, the rows that a method meets at a time (512); and `label_delay` and
             `label_share`, as in a spec, without which no method sees a label. A baseline predicts
             the likeliest class unless its own dict has an `objective`.
@@ -73,6 +73,8 @@ def _adapters(
         method, _ = split_entry(entry)
         METHODS.create(method)  # names any mistake in the entry
         own = shared.for_entry(entry)
+        if choice == "source":
+            own.repair = False
         try:
             adapter = Adapter(model, method, **own.adapter_arguments(), **arguments)
         except UnsupportedError:
@@ -90,6 +92,8 @@ def _evaluator(adapter: Adapter, table: Any) -> Evaluator:
     header = find_header(frame, model.target.name, "target column")
     known = with_labels(frame, header)[header]
     encoded = model.target.encode(known)
+    usable = ~np.isnan(encoded)  # a number can be a code for a missing value
+    known, encoded = known[usable], encoded[usable]
     if model.classes and (encoded == len(model.classes)).all():
         raise TabtideError(f"{header!r} holds none of the classes {listing(model.classes)}.")
     has_label = frame.index.isin(known.index)

@@ -19,6 +19,8 @@ class RunOptions(Strict):
     batch_size: Count = 512
     objective: Objective | None = None
     """Given for all methods, it leaves out those that predict the likeliest class by default."""
+    repair: bool | None = None
+    """Whether broken columns are repaired. By default each method has its own answer."""
     label_delay: Annotated[int, Field(ge=0)] | None = None
     """The further rows that are predicted before a row's label arrives."""
     label_share: Share | None = None
@@ -40,7 +42,7 @@ class RunOptions(Strict):
 
     def adapter_arguments(self) -> dict[str, Any]:
         """The options that `Adapter` takes."""
-        return {"objective": self.objective}
+        return {"objective": self.objective, "repair": self.repair}
 
 
 def split_entry(entry: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -25,12 +25,17 @@ def fingerprint(registry: Registry[Any], entry: Mapping[str, Any]) -> str:
     return storage.digest(code_digest(registry[entry["name"]]), settings)
 
 
-@cache
 def code_digest(definition: Any) -> str:
     """Hash the source of a class's or function's module, and of the modules that it imports.
 
     Imports are followed into tabtide and into the plugin's own code, but not into libraries.
     """
+    return _code_digest(definition)
+
+
+@cache
+def _code_digest(definition: Any) -> str:
+    """Cached by the definition itself, so a module that is imported anew is hashed anew."""
     files: dict[str, Path] = {}
     waiting = [definition.__module__]
     while waiting:

@@ -6,6 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from tabtide import storage
+from tabtide.checks import absence_cost, reference
 from tabtide.data.tasks import Task
 from tabtide.errors import UnsupportedError
 from tabtide.experiments.executor import Executor
@@ -94,7 +95,10 @@ def by_model(runs: Iterable[Run]) -> dict[str, list[Run]]:
 def needed_summaries(runs: Iterable[Run]) -> dict[str, str]:
     """The keys of the summaries that runs need, each with a hash of the code that makes it."""
     runs = list(runs)
-    needed = {}
+    needed: dict[str, str] = {}
+    if any(run.checks_columns for run in runs):
+        needed[reference.KEY] = code_digest(reference.prepare)
+        needed[absence_cost.KEY] = code_digest(absence_cost.prepare)
     for name in sorted({run.imputer["name"] for run in runs}):
         needed |= dict.fromkeys(summary_keys([], [name]), code_digest(IMPUTERS[name]))
     for name in sorted({run.method["name"] for run in runs}):

@@ -2,6 +2,8 @@
 
 import itertools
 import math
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cache, cached_property
 from importlib.metadata import version
@@ -9,11 +11,12 @@ from typing import Any, Self
 
 from tabtide.adapter import Adapter
 from tabtide.data.decrement import Decrement, Removal
+from tabtide.data.faults import Fault
 from tabtide.data.source import Source
 from tabtide.data.stream_orders import Stream
 from tabtide.data.tasks import Task
 from tabtide.decisions.objectives import Objective
-from tabtide.errors import TabtideError, listing
+from tabtide.errors import TabtideError, UnsupportedError, listing
 from tabtide.evaluation.evaluator import Evaluator
 from tabtide.evaluation.options import RunOptions, split_entry
 from tabtide.experiments.fingerprints import code_digest, fingerprint
@@ -43,6 +46,8 @@ class Run:
     decrement: float
     removal: dict[str, Any] = field(default_factory=dict)
     """The fields of a `Removal`, where the columns are not simply a random share."""
+    fault: dict[str, Any] = field(default_factory=dict)
+    """The fields of a `Fault`, if the stream has one."""
     seed: int
     backbone: dict[str, Any]
     imputer: dict[str, Any]
@@ -64,7 +69,9 @@ class Run:
     @cached_property
     def stream_key(self) -> str:
         """A hash of all that the rows and their order depend on."""
-        return digest(self.data, self.split, self.stream, self.decrement, self.removal, self.seed)
+        changes = (self.decrement, self.removal, self.fault)
+        code = (code_digest(Removal), code_digest(Fault))
+        return digest(self.data, self.split, self.stream, self.seed, changes, code)
 
     @cached_property
     def key(self) -> str:
@@ -80,6 +87,13 @@ class Run:
             self.max_rows,
         )
 
+    @property
+    def checks_columns(self) -> bool:
+        """Whether the adapter checks the columns. With nothing to repair or find, it need not."""
+        repair = self.options.repair
+        repairs = METHODS[self.method["name"]].repairs if repair is None else repair
+        return repairs or bool(self.fault)
+
     def with_method(self, entry: dict[str, Any], shared: RunOptions) -> Self:
         """This run for a method's entry in a spec, whose other options are `shared`."""
         method, _ = split_entry(entry)
@@ -94,11 +108,14 @@ class Run:
         """A new adapter with this run's settings, and its imputer as `started_imputer` gave it."""
         arguments = self.options.adapter_arguments()
         imputer = imputer or self.imputer
-        return Adapter(model, self.method, imputer=imputer, seed=self.seed, **arguments)
+        arguments |= {"seed": self.seed, "check": self.checks_columns}
+        return Adapter(model, self.method, imputer=imputer, **arguments)
 
-    def scheduled(self, evaluator: Evaluator) -> Evaluator:
-        """The evaluator of this run's stream, with the run's own schedule of labels."""
-        return replace(evaluator, schedule=self.options.schedule(self.seed))
+    def own_evaluator(self, shared: Evaluator, model: Model) -> Evaluator:
+        """The stream's evaluator with this run's schedule, and without raw cells it won't read."""
+        needs_cells = self.checks_columns or model.backbone.reads_frame
+        rows = shared.rows if needs_cells else shared.rows.bare()
+        return replace(shared, rows=rows, schedule=self.options.schedule(self.seed))
 
     def scores(self, evaluator: Evaluator, output: Output) -> dict[str, float]:
         """The metrics that this run reports."""
@@ -122,7 +139,7 @@ def check_size(spec: Spec) -> None:
     """Refuse a grid that is too large to be meant."""
     removals = sum(max(len(entry.share), 1) * entry.draws for entry in _decrements(spec))
     axes = ("tasks", "backbones", "seeds", "streams", "imputers", "methods")
-    count = removals * math.prod(len(getattr(spec, axis)) for axis in axes)
+    count = removals * (1 + len(spec.faults)) * math.prod(len(getattr(spec, axis)) for axis in axes)
     if count > MAX_RUNS:
         raise TabtideError(f"The spec has {count:,} runs; the limit is {MAX_RUNS:,}.")
 
@@ -134,10 +151,12 @@ def plan(spec: Spec, task: Task) -> list[Run]:
     for backbone in spec.backbones:
         BACKBONES[backbone["name"]].check_installed()
     runs: dict[str, Run] = {}
+    source = cache(lambda: task_source(task))
+    removals, faults = _removals(spec, source), _faults(spec, source)
     grid = itertools.product(
-        spec.backbones, spec.seeds, spec.streams, _removals(spec, task), spec.imputers
+        spec.backbones, spec.seeds, spec.streams, removals, faults, spec.imputers
     )
-    for backbone, seed, stream, (decrement, removal), imputer in grid:
+    for backbone, seed, stream, (decrement, removal), fault, imputer in grid:
         entries = {"backbone": backbone, "imputer": imputer}
         shared = Run(
             task=task.name,
@@ -146,6 +165,7 @@ def plan(spec: Spec, task: Task) -> list[Run]:
             stream=stream,
             decrement=float(decrement),
             removal=removal.changes(),
+            fault=fault,
             seed=seed,
             backbone=without_label(backbone),
             imputer=without_label(imputer),
@@ -166,8 +186,15 @@ def _decrements(spec: Spec) -> list[Decrement]:
     return [d if isinstance(d, Decrement) else Decrement(share=[d]) for d in spec.decrements]
 
 
-def _removals(spec: Spec, task: Task) -> list[tuple[float, Removal]]:
-    source = cache(lambda: task_source(task))
+def _faults(spec: Spec, source: Callable[[], Source]) -> list[dict[str, Any]]:
+    """No fault, and each of the spec's. One that names no column of the task is refused now."""
+    for fault in spec.faults:
+        with suppress(UnsupportedError):  # its runs will be skipped
+            fault.inject(source().validation.rows, source)
+    return [{}, *(fault.model_dump(exclude_defaults=True) for fault in spec.faults)]
+
+
+def _removals(spec: Spec, source: Callable[[], Source]) -> list[tuple[float, Removal]]:
     removals: list[tuple[float, Removal]] = []
     for entry in _decrements(spec):
         removals.extend(entry.removals(source))

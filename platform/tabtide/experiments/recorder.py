@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -105,6 +105,7 @@ class RunRecorder:
             "absent": sorted(self.evaluator.rows.absent_columns),
             "lacking": self.lacking,
             "insights": last.insights,
+            "alerts": _distinct(output.alerts),
             "scores": self.run.scores(self.evaluator, output),
         }
 
@@ -112,3 +113,11 @@ class RunRecorder:
         run_store.write_result(self.out, self.run, outcome)
         shutil.rmtree(self._journal, ignore_errors=True)
         self.on_finished()
+
+
+def _distinct(alerts: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The first alert of each column, kind and action."""
+    first: dict[tuple[str, str, str], dict[str, Any]] = {}
+    for alert in alerts:
+        first.setdefault((alert["column"], alert["kind"], alert["action"]), alert)
+    return list(first.values())

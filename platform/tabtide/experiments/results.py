@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from tabtide.data.decrement import Removal
+from tabtide.data.faults import NO_FAULT, Fault
 from tabtide.evaluation.metrics import ALL_METRICS, METRICS
 from tabtide.evaluation.options import RunOptions, as_cell, display_name
 from tabtide.experiments.plan import Run
@@ -24,7 +25,8 @@ COLUMNS = ("task", "backbone", "method", "stream", "decrement", "imputer", "seed
 LABELS = {"backbone": "backbone_label", "method": "label", "imputer": "imputer_label"}
 """The columns that tell apart entries of one name: the spec's label, or the differing settings."""
 _OWN_COLUMNS = frozenset(
-    {*COLUMNS, *ALL_METRICS, "split", "removal", "draw", "after", "absent", "skipped", "run"}
+    {*COLUMNS, *ALL_METRICS, "split", "removal", "draw", "after", "absent", "fault"}
+    | {"skipped", "run"}
     | {"trial", "status", "varied", "error", "role"}  # of a sweep
 )
 
@@ -52,8 +54,9 @@ def results_table(rows: list[dict[str, Any]]) -> pd.DataFrame:
 
 def read_results(out: Path, name: str = "results.csv") -> pd.DataFrame:
     """An output folder's `results.csv`, or another table of runs."""
-    texts = dict.fromkeys(["task", "run", "skipped", "error", *LABELS.values()], "str")
-    return pd.read_csv(out / name, dtype=texts, keep_default_na=False, na_values=[""])
+    texts = dict.fromkeys(["task", "run", "skipped", "error", *LABELS.values()], str)
+    table = pd.read_csv(out / name, dtype=texts, keep_default_na=False, na_values=[""])
+    return table if "fault" in table else table.assign(fault=NO_FAULT)  # format 1 has none
 
 
 def describe_runs(runs: list[Run], reserved: Collection[str] = ()) -> list[dict[str, Any]]:
@@ -71,7 +74,9 @@ def describe_runs(runs: list[Run], reserved: Collection[str] = ()) -> list[dict[
         keys = ("task", "stream", "decrement", "seed", "split", *options)
         row = {key: as_cell(key, values[key]) for key in keys}
         removal = Removal(**values["removal"])
-        rows.append(row | {"removal": removal.pick, "draw": removal.draw, "after": removal.after})
+        row |= {"removal": removal.pick, "draw": removal.draw, "after": removal.after}
+        row["fault"] = Fault(**values["fault"]).describe() if values["fault"] else NO_FAULT
+        rows.append(row)
 
     taken = {*_OWN_COLUMNS, *RunOptions.model_fields, *reserved}
     for kind, registry in KINDS.items():

@@ -110,18 +110,18 @@ class Experiment:
             try:
                 imputer = run.started_imputer(model)
                 run.adapter(model, imputer)
+                if run.stream_key != stream_key:  # consecutive runs share one copy of their rows
+                    evaluator = stream_evaluator(run, task, model, encoded)
+                    stream_key = run.stream_key
             except UnsupportedError as reason:
                 run_store.write_result(self.out, run, run_store.skipped(reason))
                 advance()
                 continue
-            if run.stream_key != stream_key:  # consecutive runs share one copy of their rows
-                evaluator = stream_evaluator(run, task, model, encoded)
-                stream_key = run.stream_key
             yield RunRecorder(
                 run=run,
                 model=model,
                 imputer=imputer,
-                evaluator=run.scheduled(evaluator),
+                evaluator=run.own_evaluator(evaluator, model),
                 lacking=encoded.rows.absent_columns,
                 out=self.out,
                 shard_size=self.spec.shard_size,

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator
 
 from tabtide.arguments import LISTED, checked
 from tabtide.data.decrement import Decrement, Fraction
+from tabtide.data.faults import Fault
 from tabtide.data.stream_orders import Stream
 from tabtide.data.tasks import TableTask, task_name
 from tabtide.errors import TabtideError
@@ -55,6 +56,8 @@ class Spec(RunOptions):
     streams: Annotated[list[Stream], LISTED, Field(min_length=1)] = ["shuffled"]
     decrements: Annotated[list[_Decrement], LISTED, Field(min_length=1)] = [0.0]
     """The share of the columns that is absent, or an entry that says which they are."""
+    faults: Annotated[list[Fault], LISTED] = []
+    """Ways of breaking a column. Each is played beside the unbroken stream."""
     seeds: Annotated[list[Seed], LISTED, Field(min_length=1)] = [0]
     split: Split = "ood_test"
 

@@ -81,7 +81,7 @@ def decrement_sections(out: Path, results: pd.DataFrame) -> list[Section]:
 def _named(results: pd.DataFrame) -> pd.DataFrame:
     """Add each run's headline score, and names made of only what varies between the runs."""
     after = results["after"].map(lambda share: f", from {share:.0%} of the stream" if share else "")
-    parts = [results["backbone_label"], results["label"], results["stream"]]
+    parts = [results["backbone_label"], results["label"], results["stream"], results["fault"]]
     model = _joined(parts, results["backbone_label"]) + after
     metric = results["nrmse"].notna().map({False: "accuracy", True: "nRMSE"})
     return results.assign(

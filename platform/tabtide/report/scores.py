@@ -6,6 +6,7 @@ import pandas as pd
 import plotly.express as px
 
 from tabtide.data.decrement import ALL_COLUMNS
+from tabtide.data.faults import NO_FAULT
 from tabtide.evaluation.metrics import ALL_METRICS
 from tabtide.report.page import Chart, Section
 from tabtide.report.style import colours, draw
@@ -18,7 +19,7 @@ from tabtide.report.tables import (
     mean_cells,
 )
 
-CONDITIONS = ["backbone_label", "stream", "decrement_label", "imputer_label"]
+CONDITIONS = ["backbone_label", "stream", "decrement_label", "imputer_label", "fault"]
 HEADLINE = ["balanced_accuracy", "macro_f1", "accuracy", "nrmse"]
 
 
@@ -26,10 +27,12 @@ def conditions(results: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     """The runs that differ only in task, method and seed, with a name for what they share."""
     imputers = results["imputer_label"].nunique()
     for _, runs in results.groupby(CONDITIONS, sort=False):
-        backbone, stream, decrement, imputer = runs[CONDITIONS].iloc[0]
+        backbone, stream, decrement, imputer, fault = runs[CONDITIONS].iloc[0]
         name = f"{backbone}, {stream} stream"
         if decrement != ALL_COLUMNS or imputers > 1:
             name += f", {decrement}, {imputer} fill"
+        if fault != NO_FAULT:
+            name += f", {fault}"
         yield name, runs
 
 

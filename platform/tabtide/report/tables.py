@@ -142,5 +142,11 @@ def cell_table(title: str, corner: str, columns: dict[str, pd.Series]) -> Table:
     return Table(title, [corner, *columns], rows)
 
 
+def skipped_table(title: str, skipped: pd.DataFrame) -> Table:
+    """The distinct reasons why runs were skipped."""
+    reasons = skipped[["task", "backbone_label", "label", "skipped"]].drop_duplicates()
+    return Table(title, ["task", "backbone", "method", "reason"], reasons.to_numpy().tolist())
+
+
 def _one_line(text: str) -> str:
     return " ".join(str(text).split())

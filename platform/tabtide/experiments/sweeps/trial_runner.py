@@ -115,8 +115,9 @@ class TrialRunner:
 
     def _stream_batches(self, run: Run, stream: SelectionStream) -> Iterator[Batch]:
         """The run's batches: the first from the cache, as far as it has room, and the rest new."""
-        evaluator, size = run.scheduled(stream.evaluator), run.options.batch_size
-        key = (stream, size, evaluator.schedule)
+        evaluator = run.own_evaluator(stream.evaluator, stream.model)
+        size = run.options.batch_size
+        key = (stream, size, evaluator.schedule, run.checks_columns)
         if key not in self._batches:
             rows = min(size, len(evaluator))
             width = evaluator.rows.schema.layout.width
