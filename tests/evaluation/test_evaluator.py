@@ -11,7 +11,7 @@ import tabtide
 from tables import make_table
 from tabtide.data.tasks import load_task
 from tabtide.evaluation.evaluator import UNSEEN_CLASS, Evaluator, LabelSchedule, play
-from tabtide.evaluation.metrics import METRICS
+from tabtide.evaluation.metrics import ALL_METRICS
 from tabtide.experiments.runner import run_spec
 from tabtide.experiments.spec import Spec
 from tabtide.experiments.sweeps.runner import run_sweep
@@ -70,7 +70,10 @@ def test_a_share_of_the_labels_arrives_wherever_the_stream_is_cut(model, table):
 
 def reference_scores(labels, predicted):
     if "p_yes" not in predicted:
-        return {"mae": reference.mean_absolute_error(labels, predicted["prediction"])}
+        return {
+            "mae": reference.mean_absolute_error(labels, predicted["prediction"]),
+            "covered": labels.between(predicted["lower"], predicted["upper"]).mean(),
+        }
     classes = predicted["prediction"]
     return {
         "accuracy": reference.accuracy_score(labels, classes),
@@ -92,8 +95,9 @@ def reference_scores(labels, predicted):
     ids=["ot3a", "auto", "late labels", "regression"],
 )
 def test_step_evaluate_run_and_a_trial_give_the_same_scores(method, priors, delay, tmp_path):
-    make_table(800, priors[0]).to_parquet(tmp_path / "old.parquet")
+    make_table(1500, priors[0]).to_parquet(tmp_path / "old.parquet")
     make_table(1000, priors[1], shift=0.5, seed=1).to_parquet(tmp_path / "new.parquet")
+    coverage = 0.8 if delay else None
     split = {"file": tmp_path / "new.parquet"}
     keys = {
         "tasks": [{"table": tmp_path / "old.parquet", "target": "y", "split": split}],
@@ -102,6 +106,7 @@ def test_step_evaluate_run_and_a_trial_give_the_same_scores(method, priors, dela
         "streams": "file",
         "batch_size": BATCH,
         "label_delay": delay,
+        "coverage": coverage,
         "shard_size": 400,
         "models": tmp_path / "models",
     }
@@ -111,16 +116,17 @@ def test_step_evaluate_run_and_a_trial_give_the_same_scores(method, priors, dela
     trial = run_sweep(study, tmp_path / "sweep").iloc[1]
     [folder] = (tmp_path / "models").iterdir()
     model, table = tabtide.load(folder), load_task(spec.tasks[0]).splits["ood_test"]
-    evaluated = tabtide.evaluate(model, table, [method], batch_size=BATCH, label_delay=delay)
+    options = {"batch_size": BATCH, "label_delay": delay, "coverage": coverage}
+    evaluated = tabtide.evaluate(model, table, [method], **options)
 
-    adapter, parts = tabtide.adapt(model, method), []
+    adapter, parts = tabtide.adapt(model, method, coverage=coverage), []
     for start in range(0, len(table), BATCH):
         parts.append(adapter.step(table.iloc[start : start + BATCH].drop(columns="y")))
         if delay and start:
             adapter.learn(table.iloc[start - BATCH : start])
     for metric, expected in reference_scores(table["y"], pd.concat(parts)).items():
         assert run[metric] == pytest.approx(expected, rel=1e-5)
-    scored = [metric for metric in METRICS if metric in evaluated]
+    scored = [metric for metric in ALL_METRICS if metric in evaluated]
     assert run[scored].tolist() == trial[scored].tolist() == evaluated[scored].iloc[1].tolist()
 
 

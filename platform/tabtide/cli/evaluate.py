@@ -34,6 +34,7 @@ def evaluate(
         float | None, Option(help="Give the methods this share of the labels, late.")
     ] = None,
     repair: options.Repair = None,
+    coverage: options.Coverage = None,
     estimator: options.Estimator = None,
     device: options.Device = None,
 ) -> None:
@@ -49,6 +50,7 @@ def evaluate(
         "rename": options.pairs(rename),
         "absent": options.names(absent, model.schema.names),
         "repair": repair,
+        "coverage": coverage,
         "label_delay": label_delay,
         "label_share": label_share,
     }

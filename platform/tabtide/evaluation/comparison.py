@@ -31,7 +31,7 @@ def evaluate(
         model: From `train`, `wrap` or `load`.
         table: Rows in the order in which they came, with the target column.
         methods: Names, or dicts of `name` and settings. By default, all that can adapt this model.
-        **options: Those of `adapt`, such as `objective`, `imputer`, `rename` and `repair`;
+        **options: Those of `adapt`, such as `objective`, `coverage`, `repair` and `rename`;
             `batch_size`, the rows that a method meets at a time (512); and `label_delay` and
             `label_share`, as in a spec, without which no method sees a label. A baseline predicts
             the likeliest class unless its own dict has an `objective`.
@@ -55,7 +55,8 @@ def evaluate(
             log.warning("%s has no scores. %s", name, error)
             scores[name] = {"rows": 0}
         else:
-            scores[name] = evaluator.scores(Output.join(outputs), own.objective or shared.objective)
+            objective = own.objective or shared.objective
+            scores[name] = evaluator.scores(Output.join(outputs), objective, own.coverage)
     result = pd.DataFrame.from_dict(scores, orient="index").rename_axis("method")
     result.attrs["validation"] = model.validation_scores
     return result

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from tabtide.adapter import Coverage
 from tabtide.arguments import Strict
 from tabtide.decisions.objectives import Objective, describe_objective
 from tabtide.evaluation.evaluator import LabelSchedule
@@ -21,6 +22,8 @@ class RunOptions(Strict):
     """Given for all methods, it leaves out those that predict the likeliest class by default."""
     repair: bool | None = None
     """Whether broken columns are repaired. By default each method has its own answer."""
+    coverage: Coverage | None = None
+    """The share of the labels that intervals or sets are to hold."""
     label_delay: Annotated[int, Field(ge=0)] | None = None
     """The further rows that are predicted before a row's label arrives."""
     label_share: Share | None = None
@@ -42,7 +45,7 @@ class RunOptions(Strict):
 
     def adapter_arguments(self) -> dict[str, Any]:
         """The options that `Adapter` takes."""
-        return {"objective": self.objective, "repair": self.repair}
+        return {"objective": self.objective, "repair": self.repair, "coverage": self.coverage}
 
 
 def split_entry(entry: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

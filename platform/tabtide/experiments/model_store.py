@@ -8,6 +8,7 @@ from pathlib import Path
 from tabtide import storage
 from tabtide.checks import absence_cost, reference
 from tabtide.data.tasks import Task
+from tabtide.decisions import conformal
 from tabtide.errors import UnsupportedError
 from tabtide.experiments.executor import Executor
 from tabtide.experiments.fingerprints import code_digest
@@ -99,6 +100,8 @@ def needed_summaries(runs: Iterable[Run]) -> dict[str, str]:
     if any(run.checks_columns for run in runs):
         needed[reference.KEY] = code_digest(reference.prepare)
         needed[absence_cost.KEY] = code_digest(absence_cost.prepare)
+    if any(run.calibration_rows for run in runs):
+        needed[conformal.KEY] = code_digest(conformal.prepare)
     for name in sorted({run.imputer["name"] for run in runs}):
         needed |= dict.fromkeys(summary_keys([], [name]), code_digest(IMPUTERS[name]))
     for name in sorted({run.method["name"] for run in runs}):

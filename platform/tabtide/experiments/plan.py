@@ -50,6 +50,8 @@ class Run:
     """The fields of a `Fault`, if the stream has one."""
     seed: int
     backbone: dict[str, Any]
+    calibration_rows: bool = False
+    """Whether training sets some validation rows aside, to calibrate intervals and sets."""
     imputer: dict[str, Any]
     method: dict[str, Any] = field(default_factory=dict)
     options: RunOptions = field(default_factory=RunOptions)
@@ -64,7 +66,8 @@ class Run:
     def model_key(self) -> str:
         """A hash of all that the trained model depends on."""
         backbone = fingerprint(BACKBONES, self.backbone)
-        return digest(VERSION, code_digest(TrainingTask), self.data, backbone, self.seed)
+        code = (VERSION, code_digest(TrainingTask))
+        return digest(code, self.data, backbone, self.seed, self.calibration_rows)
 
     @cached_property
     def stream_key(self) -> str:
@@ -119,7 +122,7 @@ class Run:
 
     def scores(self, evaluator: Evaluator, output: Output) -> dict[str, float]:
         """The metrics that this run reports."""
-        return evaluator.scores(output, self.scored_objective)
+        return evaluator.scores(output, self.scored_objective, self.options.coverage)
 
     def started_imputer(self, model: Model) -> dict[str, Any]:
         """The imputer's settings once it has read its files or asked its language model.
@@ -168,6 +171,7 @@ def plan(spec: Spec, task: Task) -> list[Run]:
             fault=fault,
             seed=seed,
             backbone=without_label(backbone),
+            calibration_rows=spec.has_coverage,
             imputer=without_label(imputer),
             labels={kind: entry["label"] for kind, entry in entries.items() if "label" in entry},
         )

@@ -76,6 +76,11 @@ class Spec(RunOptions):
     provenance: dict[str, Any] = {}
     """Package versions, data hashes and notes. A run writes them, and ignores what it is given."""
 
+    @property
+    def has_coverage(self) -> bool:
+        """Whether any run gives intervals or sets."""
+        return any(self.for_entry(entry).coverage for entry in self.methods)
+
     @model_validator(mode="before")
     @classmethod
     def _lists_and_paths(cls, given: Any) -> Any:

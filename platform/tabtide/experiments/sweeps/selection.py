@@ -15,6 +15,7 @@ from tabtide.decisions.objectives import Objective
 from tabtide.errors import TabtideError
 from tabtide.evaluation import metrics
 from tabtide.evaluation.evaluator import Evaluator
+from tabtide.evaluation.options import RunOptions
 from tabtide.experiments.model_store import by_model
 from tabtide.experiments.plan import Run, task_source
 from tabtide.experiments.runner import Experiment
@@ -92,7 +93,10 @@ def selection_streams(spec: SweepSpec, experiment: Experiment) -> Iterator[Selec
     source = cache(lambda name: task_source(tasks[name]) if spec.trains else None)
 
     for group in by_model(experiment.runs).values():
-        task, model = tasks[group[0].task], experiment.models.load(group)
+        task = tasks[group[0].task]
+        # Trials that repair need the checks' summaries, though the spec's own runs may not.
+        repairing = [replace(group[0], options=RunOptions(repair=True))]
+        model = experiment.models.load(group + repairing if "repair" in spec.space else group)
         tables = _tables(spec, task, split, model, group[0].seed)
         for base in one_for_each_stream(group):
             imputer = base.started_imputer(model)

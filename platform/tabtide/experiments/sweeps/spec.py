@@ -138,6 +138,10 @@ class SweepSpec(Spec):
         return any(self.for_entry(entry).schedule(0).delay is not None for entry in self.methods)
 
     @property
+    def has_coverage(self) -> bool:
+        return super().has_coverage or "coverage" in self.space
+
+    @property
     def enumerated(self) -> bool:
         """Whether the trials are known before any is drawn."""
         return self.search in ("grid", "one_at_a_time")
