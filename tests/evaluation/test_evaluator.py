@@ -84,6 +84,20 @@ def reference_scores(labels, predicted):
     }
 
 
+def with_late_labels(adapter, table):
+    """Predict a table in batches, and give each batch's labels by id after the next batch."""
+    parts, earlier = [], None
+    for start in range(0, len(table), BATCH):
+        batch = table.iloc[start : start + BATCH]
+        rows, attrs = adapter.encode(batch.drop(columns="y"))
+        ids = start + np.arange(len(batch))
+        parts.append(adapter.table(adapter.advance(rows, ids), batch.index, attrs))
+        if earlier:
+            adapter.learn_rows(*earlier)
+        earlier = rows, batch["y"], ids
+    return pd.concat(parts)
+
+
 @pytest.mark.parametrize(
     ("method", "priors", "delay"),
     [
@@ -119,12 +133,9 @@ def test_step_evaluate_run_and_a_trial_give_the_same_scores(method, priors, dela
     options = {"batch_size": BATCH, "label_delay": delay, "coverage": coverage}
     evaluated = tabtide.evaluate(model, table, [method], **options)
 
-    adapter, parts = tabtide.adapt(model, method, coverage=coverage), []
-    for start in range(0, len(table), BATCH):
-        parts.append(adapter.step(table.iloc[start : start + BATCH].drop(columns="y")))
-        if delay and start:
-            adapter.learn(table.iloc[start - BATCH : start])
-    for metric, expected in reference_scores(table["y"], pd.concat(parts)).items():
+    adapter = tabtide.adapt(model, method, coverage=coverage)
+    predicted = with_late_labels(adapter, table) if delay else adapter.step(table, BATCH)
+    for metric, expected in reference_scores(table["y"], predicted).items():
         assert run[metric] == pytest.approx(expected, rel=1e-5)
     scored = [metric for metric in ALL_METRICS if metric in evaluated]
     assert run[scored].tolist() == trial[scored].tolist() == evaluated[scored].iloc[1].tolist()
