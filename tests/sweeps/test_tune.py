@@ -9,8 +9,7 @@ import pytest
 import ray
 from ray import tune
 
-from tabtide.cluster.trainable import SweepTrainable
-from tabtide.cluster.tune import search_on_tune
+from tabtide.cluster.tune import SweepTrainable, search_on_tune
 from tabtide.experiments.results import read_results
 from tabtide.experiments.sweeps.runner import run_sweep
 from tabtide.experiments.sweeps.trial_runner import TrialRunner

@@ -1,5 +1,6 @@
 """A sweep as an ordinary Ray Tune experiment, which is kept in the output folder's `tune`."""
 
+import gc
 import math
 import shutil
 import socket
@@ -18,7 +19,6 @@ from tabtide import storage
 from tabtide.cluster.environment import environment
 from tabtide.cluster.resources import Needs as WorkerResources
 from tabtide.cluster.resources import capacity
-from tabtide.cluster.trainable import SweepTrainable
 from tabtide.errors import TabtideError, require
 from tabtide.evaluation.metrics import LOWER_IS_BETTER
 from tabtide.experiments.output_folder import MARK
@@ -37,6 +37,22 @@ _ENVIRONMENT = {
     "MLFLOW_ALLOW_FILE_STORE": "true",
 }
 _on_result: ContextVar[search.OnResult | None] = ContextVar("on_result", default=None)
+
+
+class SweepTrainable(tune.Trainable):
+    """Each step scores a trial up to its next rung. A reused actor keeps its runner's cache."""
+
+    def setup(self, config: dict[str, Any], **shared: Any) -> None:
+        self.runner: TrialRunner = shared["runner"]
+        self.reset_config(config)
+        gc.freeze()  # or each full collection would walk through all of torch's objects
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.results = self.runner.results(new_config)
+        return True
+
+    def step(self) -> dict[str, Any]:
+        return next(self.results)
 
 
 class ForwardResults(tune.Callback):
