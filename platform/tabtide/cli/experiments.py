@@ -90,7 +90,7 @@ def connection(local: bool, address: str | None) -> "Connect":
         from tabtide.experiments.runner import in_process
 
         return in_process
-    from tabtide.cluster import ray_executor
+    from tabtide.cluster.executor import ray_executor
 
     return partial(ray_executor, address=address)
 

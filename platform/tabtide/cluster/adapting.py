@@ -8,10 +8,8 @@ from typing import Any, NamedTuple
 import ray
 from ray.exceptions import RayActorError
 
-from tabtide.cluster.parcel import pack as to_files
-from tabtide.cluster.parcel import unpack as from_files
-from tabtide.cluster.resources import Needs as WorkerResources
-from tabtide.cluster.resources import capacity
+from tabtide.cluster.model_files import from_files, to_files
+from tabtide.cluster.resources import WorkerResources, capacity
 from tabtide.errors import DivergedError, TabtideError
 from tabtide.experiments.executor import limited_threads
 from tabtide.experiments.recorder import RunRecorder

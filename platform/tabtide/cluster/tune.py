@@ -17,8 +17,7 @@ from ray.tune.search.optuna import OptunaSearch
 
 from tabtide import storage
 from tabtide.cluster.environment import environment
-from tabtide.cluster.resources import Needs as WorkerResources
-from tabtide.cluster.resources import capacity
+from tabtide.cluster.resources import WorkerResources, capacity
 from tabtide.errors import TabtideError, require
 from tabtide.evaluation.metrics import LOWER_IS_BETTER
 from tabtide.experiments.output_folder import MARK
