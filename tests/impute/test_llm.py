@@ -125,6 +125,29 @@ def test_a_bad_reply_is_asked_for_again_then_refused_by_name(model, server, llm)
     assert len(server.requests) == 4
 
 
+def completion(content, finish_reason="stop", **fields):
+    choice = {"message": {"content": content, **fields}, "finish_reason": finish_reason}
+    return json.dumps({"choices": [choice]}).encode()
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        (completion(reply(), "length"), "cut off"),
+        (completion(f"<think>A draft: {reply()} But wait"), "no JSON object"),
+        (completion(f"A draft: {reply()}</think>I do not know."), "no JSON object"),
+        (completion(reply(), "content_filter"), "content filter"),
+        (completion(None, refusal="Not this."), "declined: 'Not this.'"),
+    ],
+    ids=["length", "open reasoning", "closed reasoning", "filter", "refusal"],
+)
+def test_drafts_and_refusals_are_neither_used_nor_cached(model, server, llm, answer, cause):
+    server.script = [answer, f"<think>{reply(age=20)}</think>{reply(age=50)}"]
+    with pytest.raises(TabtideError, match=cause):
+        model.imputer(llm | {"attempts": 1})
+    assert model.imputer(llm).answers["age"]["value"] == 50
+
+
 def test_no_prompt_or_retry_depends_on_the_rows(model, server, llm, tmp_path):
     other = make_table(99, seed=9).drop(columns="y").assign(noise=0.0)
     other = other.assign(age=other.age * 1000, colour=other.colour + "-secret")

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -55,16 +56,25 @@ def listens(host, port):
 
 def test_a_real_server_answers_and_a_reply_cut_short_is_refused(endpoint, weights, tmp_path):
     ask = chat.remote(endpoint, weights, 300, 0, {"max_tokens": 12, "temperature": 0})
-    assert "Paris" in ask(QUESTION)
-    with pytest.raises(ReplyError, match="no JSON object"):
+    assert "Paris" in ask(QUESTION).text
+    with pytest.raises(ReplyError, match="cut off"):
         chat.consult(ask, Description.read(locate("iris")), 2, tmp_path / "reply.txt")
     assert not (tmp_path / "reply.txt").exists()
 
 
 def test_a_local_model_gives_only_its_own_words(weights):
     reply = chat.local(weights, {"max_new_tokens": 8})(QUESTION)
-    assert "Paris" in reply
-    assert "What is" not in reply
+    assert "Paris" in reply.text
+    assert "What is" not in reply.text
+    assert chat.local(weights, {"max_new_tokens": 2})(QUESTION).is_cut_off
+
+
+def test_a_model_with_no_chat_template_is_refused(weights, tmp_path):
+    for file in Path(weights).iterdir():
+        if file.name != "tokenizer_config.json":
+            (tmp_path / file.name).symlink_to(file)
+    with pytest.raises(ValueError, match="no chat template"):
+        chat.local(str(tmp_path), {})(QUESTION)
 
 
 def test_a_folder_without_a_model_is_named(model, tmp_path):

@@ -15,7 +15,7 @@ from tabtide.errors import TabtideError, UnsupportedError, listing
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("descriptions/*.yaml"))}
 
 
-class Described(BaseModel, extra="forbid"):
+class ColumnDescription(BaseModel, extra="forbid"):
     """One column. Plain text stands for the meaning of a number."""
 
     meaning: str
@@ -25,7 +25,7 @@ class Described(BaseModel, extra="forbid"):
 
     @model_validator(mode="before")
     @classmethod
-    def _spell_out(cls, given: Any) -> Any:
+    def _expand_short_form(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return {"meaning": given}
         return given | {"type": "category"} if given.get("categories") else given
@@ -36,7 +36,7 @@ class Description(BaseModel, extra="forbid"):
 
     background: str
     goal: str
-    columns: Annotated[dict[str, Described], Field(min_length=1)]
+    columns: Annotated[dict[str, ColumnDescription], Field(min_length=1)]
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -55,7 +55,7 @@ class LLMImpute(Constant):
     def __post_init__(self) -> None:
         for name, value in list(vars(self).items()):
             if isinstance(value, Path):
-                setattr(self, name, str(value))  # settings are stored as JSON
+                setattr(self, name, str(value))  # Settings are stored as JSON.
         self._check_endpoint()
         if self.answers is not None:
             return
@@ -96,17 +96,18 @@ class LLMImpute(Constant):
         _require_described(schema, description.columns)
         if self.reply:
             file = Path(self.reply)
-            if not (found := file if file.is_file() else self._replies().get(path.stem)):
+            found = file if file.is_file() else self._replies().get(path.stem)
+            if not found:
                 raise UnsupportedError(f"There is no reply for {path.stem!r} in {self.reply}.")
             return parse(found.read_text("utf-8", errors="replace"), description)
         if self.endpoint and self.model:
             ask = chat.remote(self.endpoint, self.model, self.timeout, self.retries, self.options)
         else:
             ask = chat.local(str(self.local_model), self.options)
-        whom = (self.endpoint, self.model, self.local_model, self.options)
+        recipient = (self.endpoint, self.model, self.local_model, self.options)
         folder = Path(self.cache or pooch.os_cache("tabtide") / "llm")
-        record = folder / f"{storage.digest(first_prompt(description), whom)}.txt"
-        return chat.consult(ask, description, self.attempts, record)
+        cached = folder / f"{storage.digest(first_prompt(description), recipient)}.txt"
+        return chat.consult(ask, description, self.attempts, cached)
 
     def _replies(self) -> dict[str, Path]:
         """The files that `reply` stands for, by name."""
@@ -114,11 +115,11 @@ class LLMImpute(Constant):
             return {}
         if self.reply == RECORDED:
             return shipped("benchmarks/replies", "*.txt")
-        if not (path := Path(self.reply)).exists():
+        path = Path(self.reply)
+        if not path.exists():
             raise TabtideError(f"There is no reply file or folder {path}.")
-        return {
-            file.stem: file for file in (sorted(path.glob("*.txt")) or [path]) if file.is_file()
-        }
+        files = sorted(path.glob("*.txt")) if path.is_dir() else [path]
+        return {file.stem: file for file in files}
 
     def _check_endpoint(self) -> None:
         if bool(self.endpoint) != bool(self.model):
@@ -136,5 +137,6 @@ class LLMImpute(Constant):
 
 
 def _require_described(schema: Schema, described: dict[str, Any]) -> None:
-    if lacking := [name for name in schema.names if name not in described]:
+    lacking = [name for name in schema.names if name not in described]
+    if lacking:
         raise UnsupportedError(f"The description lacks the columns {listing(lacking)}.")

@@ -1,4 +1,7 @@
-"""A language model's answers beside the source's ranges, as in Figure 5. None of it is sent."""
+"""Compare a language model's answers with the source's ranges, as in the paper's Figure 5.
+
+Nothing that is computed here is sent to the language model.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple

@@ -1,6 +1,7 @@
 """From a reply to a range and a value for each column, checked against the description alone."""
 
 import json
+import re
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -9,7 +10,7 @@ from pydantic import AllowInfNan, BaseModel, Strict, TypeAdapter
 from tabtide.data.columns import fold
 from tabtide.data.type_inference import Kind
 from tabtide.errors import TabtideError
-from tabtide.impute.llm.description import Described, Description
+from tabtide.impute.llm.description import ColumnDescription, Description
 from tabtide.impute.llm.prompt import quote
 
 _NUMBER = TypeAdapter(Annotated[float, Strict(), AllowInfNan(False)])
@@ -36,7 +37,8 @@ class ReplyError(TabtideError):
 
 def parse(reply: str, description: Description) -> dict[str, dict[str, Any]]:
     """An `Answer` for every column, as plain values."""
-    objects = [found for found in _objects(reply) if found.keys() & description.columns.keys()]
+    objects = _objects(_without_reasoning(reply))
+    objects = [found for found in objects if found.keys() & description.columns.keys()]
     if not objects:
         raise ReplyError(["It has no JSON object with an entry for each column."])
     answers, problems = {}, []
@@ -50,9 +52,20 @@ def parse(reply: str, description: Description) -> dict[str, dict[str, Any]]:
     return answers
 
 
+def _without_reasoning(reply: str) -> str:
+    """Remove a reasoning model's `<think>` block, which may hold drafts of the answer.
+
+    A chat template may have opened the block, and a reply that was cut off never closes it.
+    """
+    after_reasoning = re.split(r"</think(?:ing)?>", reply)[-1]
+    return re.split(r"<think(?:ing)?>", after_reasoning)[0]
+
+
 def _objects(text: str) -> list[dict[str, Any]]:
     """The JSON objects that stand between the sentences of a text."""
-    decoder, found, end = json.JSONDecoder(), [], 0
+    decoder = json.JSONDecoder()
+    found = []
+    end = 0
     while (start := text.find("{", end)) >= 0:
         try:
             value, end = decoder.raw_decode(text, start)
@@ -63,10 +76,11 @@ def _objects(text: str) -> list[dict[str, Any]]:
     return found
 
 
-def _answer(entry: Any, column: Described) -> Answer:
+def _answer(entry: Any, column: ColumnDescription) -> Answer:
     match entry:
         case {"range": list(given), "value": value}:
-            value, *span = (_cell(cell, column) for cell in (value, *given))
+            value = _cell(value, column)
+            span = [_cell(cell, column) for cell in given]
         case _:
             raise TabtideError('it needs an entry with a "range" list and a "value".')
     if column.type != "category":
@@ -77,7 +91,7 @@ def _answer(entry: Any, column: Described) -> Answer:
     return Answer(type=column.type, range=span, value=value)
 
 
-def _cell(cell: Any, column: Described) -> Any:
+def _cell(cell: Any, column: ColumnDescription) -> Any:
     """A number, an ISO date, or a category as the description spells it."""
     try:
         if column.type == "number":
