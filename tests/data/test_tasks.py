@@ -67,8 +67,9 @@ def test_the_embedded_task_needs_no_file(tmp_path):
         ("wine", [3903, 496, 499, 163, 1436], "low", [33.5, 46.5], "colour"),
     ],
 )
-def test_a_shift_task(data, name, rows, positive, shares, gone):
+def test_a_shift_task(data, name, rows, positive, shares, gone, caplog):
     task = load_task(name, data)
+    assert not caplog.text
     assert (sizes(task), rates(task, positive)) == (rows, shares)
     assert gone not in task.splits["ood_test"]
 
@@ -95,13 +96,18 @@ def test_heloc_on_a_made_up_file_of_the_real_size(tmp_path, rng):
     assert pd.concat(sides(task))[task.target].sum() == (frame[task.target] == "Good").sum()
 
 
-def test_voting_on_a_made_up_file(tmp_path, rng):
+@pytest.mark.parametrize("release", ["20220916", "20260205"])
+def test_voting_on_a_made_up_file(tmp_path, rng, release, caplog):
     names = [*surveys.ANES_NUMBERS, *surveys.ANES_CODES, "Version"]
     frame = pd.DataFrame(rng.choice(5, (240, len(names))), columns=names)
     frame = frame.assign(VCF0112=[1, 3] * 120, VCF0702=["2", "1", " "] * 80, VCF0428=[50, 98] * 120)
-    with zipfile.ZipFile(place(tmp_path, surveys.ANES.path), "w") as archive:
-        archive.writestr(surveys.ANES.member, frame.to_csv(index=False))
+    if release == "20260205":
+        frame = pd.concat([frame, frame.assign(VCF0004=2024)])
+    name = f"anes_timeseries_cdf_csv_{release}"
+    with zipfile.ZipFile(place(tmp_path, f"anes/{name}.zip"), "w") as archive:
+        archive.writestr(f"{name}.csv", frame.to_csv(index=False))
     task = load_task("voting", tmp_path)
+    assert "the OT3A paper has (34796, 4349, 21231)" in caplog.text
     source, south = sides(task)
     assert (len(source), len(south), rates(task)) == (80, 80, [50, 50])
     assert (source["VCF0428"] == 50).all()

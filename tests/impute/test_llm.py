@@ -254,7 +254,7 @@ def test_only_a_finite_number_within_its_own_range_passes(described, value):
 )
 def test_overlap_is_intersection_over_union(column, cells, answer, overlap):
     given = dict(zip(("type", "range", "value"), answer, strict=True))
-    found = compare(given, column.fit("c", pd.Series(cells)))
+    found = compare(given, column.fit("c", pd.Series(cells).repeat(5)))
     assert (found.overlap, found.inside) == (pytest.approx(overlap), False)
 
 

@@ -15,7 +15,7 @@ SEED = 42
 
 
 @dataclass(frozen=True)
-class Table:
+class DecrementTable:
     """One table: its target, its columns of ids, and those in which zero means unknown."""
 
     name: str
@@ -47,25 +47,27 @@ def holdout(
 
 
 TABLES = (
-    Table("credit", "class", "classification", "Good and bad credit risks in Germany."),
-    Table("electricity", "class", "classification", "Rises of the power price in Australia."),
-    Table(
+    DecrementTable("credit", "class", "classification", "Good and bad credit risks in Germany."),
+    DecrementTable(
+        "electricity", "class", "classification", "Rises of the power price in Australia."
+    ),
+    DecrementTable(
         "heart",
         "HeartDisease",
         "classification",
         "Heart disease from a clinical examination.",
         zero_is_unknown=("Cholesterol",),
     ),
-    Table("iris", "Species", "classification", "Three species of iris."),
-    Table(
+    DecrementTable("iris", "Species", "classification", "Three species of iris."),
+    DecrementTable(
         "eyemovements",
         "label",
         "classification",
         "A sentence's relevance, in three classes, from a reader's eye movements.",
         ids=("lineNo", "assgNo"),
     ),
-    Table("abalone", "Age", "regression", "The age of an abalone."),
-    Table("concrete", "csMPa", "regression", "The compressive strength of concrete."),
-    Table("bike", "count", "regression", "Bicycles rented in an hour."),
-    Table("laptop", "Price_euros", "regression", "The price of a laptop."),
+    DecrementTable("abalone", "Age", "regression", "The age of an abalone."),
+    DecrementTable("concrete", "csMPa", "regression", "The compressive strength of concrete."),
+    DecrementTable("bike", "count", "regression", "Bicycles rented in an hour."),
+    DecrementTable("laptop", "Price_euros", "regression", "The price of a laptop."),
 )

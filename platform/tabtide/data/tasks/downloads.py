@@ -1,5 +1,6 @@
 """Find a publisher's file in the data folder, or download it into the cache."""
 
+import fnmatch
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,8 +23,8 @@ class Published:
     """A file as its publisher lays it out.
 
     `path` is its place in a data folder, and `copies` other names that it may have there.
-    `member` is the name to read inside a zip archive. For a `gated` file, `url` is a page for
-    people, and is never fetched.
+    `member` is the name to read inside a zip archive. Those two may have wildcards. For a `gated`
+    file, `url` is a page for people, and is never fetched.
     """
 
     path: str
@@ -42,8 +43,9 @@ class Published:
         place = (data or cache_folder()) / self.path
         for folder in (place.parent, (cache_folder() / self.path).parent):
             for name in (place.name, *self.copies):
-                if (folder / name).is_file():
-                    return folder / name
+                found = sorted(path for path in folder.glob(name) if path.is_file())
+                if found:
+                    return found[0]
         if self.gated or data is not None:
             raise TabtideError(f"{place.name} is missing. {self._advice(place)}")
         return self._download(place)
@@ -67,14 +69,18 @@ class Published:
         """Read the file, which must have the columns in `needs`."""
         with self.open(data) as file:
             frame = pd.read_csv(file, low_memory=False, **options)
-            if absent := [name for name in needs if name not in frame.columns]:
+            absent = [name for name in needs if name not in frame.columns]
+            if absent:
                 raise ValueError(f"it has no column {absent[0]!r}")
         return frame
 
     def _inside(self, archive: zipfile.ZipFile) -> str:
         # CDC's archives end their member's name with a space.
         names = {PurePosixPath(name).name.strip().lower(): name for name in archive.namelist()}
-        return names[self.member.lower()]
+        found = fnmatch.filter(names, self.member.lower())
+        if not found:
+            raise ValueError(f"it holds no {self.member}")
+        return names[found[0]]
 
     def _advice(self, place: Path) -> str:
         how = "Accept its publisher's terms at" if self.gated else "Get it from"

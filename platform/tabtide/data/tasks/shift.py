@@ -76,7 +76,8 @@ def shoppers(data: Path | None) -> Task:
 def hotel(data: Path | None) -> Task:
     """Cancelled bookings: a city hotel to a resort."""
     leaks = ["reservation_status", "reservation_status_date"]
-    year, month, day = arrival = [f"arrival_date_{x}" for x in ("year", "month", "day_of_month")]
+    arrival = ["arrival_date_year", "arrival_date_month", "arrival_date_day_of_month"]
+    year, month, day = arrival
     frame = HOTEL.read_csv(data, ["is_canceled", "hotel", *leaks, *arrival]).drop(columns=leaks)
     months = pd.to_datetime(frame[month], format="%B").dt.month
     # The file is nearly sorted by label, so ties within a day are broken at random.

@@ -55,12 +55,14 @@ BRFSS_CODES = {
 }
 
 ANES = Published(
-    "anes/anes_timeseries_cdf_csv_20220916.zip",
+    "anes/anes_timeseries_cdf_csv_20260205.zip",
     "https://electionstudies.org/data-center/anes-time-series-cumulative-data-file/",
     gated=True,
-    member="anes_timeseries_cdf_csv_20220916.csv",
-    copies=("anes_timeseries_cdf_csv_20220916.csv",),
+    member="anes_timeseries_cdf_csv_*.csv",
+    copies=("anes_timeseries_cdf_csv_*.zip", "anes_timeseries_cdf_csv_*.csv"),
 )
+ANES_LAST_YEAR = 2020
+"""TableShift used the release of 2022. The elections of later ones would change every split."""
 ANES_NUMBERS = ["VCF0004", "VCF0101", "VCF0218", "VCF0224", "VCF0428", "VCF0429"]
 ANES_QUESTIONS = """
     0901b 0301 0302 9008 9010 9011 9201 9202 9203 9204 9205 9206 0521 0523 0875 9052 0809 0839
@@ -79,12 +81,11 @@ ANES_NO_ANSWER = {
 
 def lead(data: Path | None) -> Task:
     """Raised blood lead in children: better-off families to those near the poverty line."""
-    raw = pd.concat(
-        _nhanes(people, year, data)
-        .merge(_nhanes(blood, year, data), on="SEQN")
-        .assign(nhanes_year=year)
-        for year, (people, blood) in NHANES_FILES.items()
-    ).reset_index(drop=True)
+    surveys = []
+    for year, (people, blood) in NHANES_FILES.items():
+        survey = _nhanes(people, year, data).merge(_nhanes(blood, year, data), on="SEQN")
+        surveys.append(survey.assign(nhanes_year=year))
+    raw = pd.concat(surveys, ignore_index=True)
     raw = raw[raw["RIDAGEYR"] <= 18].dropna(subset=["LBXBPB", "INDFMPIR"])
     raw["RIDRETH_merged"] = raw["RIDRETH3"].fillna(raw["RIDRETH1"])
     raw["LBXBPB"] = (raw["LBXBPB"] >= 3.5).astype(int)
@@ -101,18 +102,18 @@ def diabetes(data: Path | None) -> Task:
     frame = frame.replace({"PHYSHLTH": 88, "MENTHLTH": 88}, 0)  # 88 stands for no days
     frame["SEX"] -= 1
     frame["DIABETES"] = (frame["DIABETES"] == 1).astype(int)
-    deployed, codes = frame["PRACE1"] != 1, list(BRFSS_CODES)
+    deployed = frame["PRACE1"] != 1
     return tableshift_task(
-        "diabetes", frame, "DIABETES", deployed, domain="PRACE1", categories=codes
+        "diabetes", frame, "DIABETES", deployed, domain="PRACE1", categories=list(BRFSS_CODES)
     )
 
 
 def voting(data: Path | None) -> Task:
     """Turnout in American national elections: other regions to the South."""
-    voted, region = "VCF0702", "VCF0112"
+    voted, region, year = "VCF0702", "VCF0112", "VCF0004"
     columns = [*ANES_NUMBERS, *ANES_CODES, region, voted]
     frame = ANES.read_csv(data, columns, usecols=columns, na_values=" ").dropna(subset=voted)
-    frame = frame.replace(ANES_NO_ANSWER, np.nan)
+    frame = frame[frame[year] <= ANES_LAST_YEAR].replace(ANES_NO_ANSWER, np.nan)
     frame[voted] = (frame[voted] == 2).astype(int)
     return tableshift_task(
         "voting", frame, voted, frame[region] == 3, domain=region, categories=ANES_CODES
@@ -133,13 +134,16 @@ def _brfss(year: int, data: Path | None) -> pd.DataFrame:
     url = f"https://www.cdc.gov/brfss/annual_data/{year}/files/LLCP{year}XPT.zip"
     file = Published(f"brfss/LLCP{year}XPT.zip", url, member=f"LLCP{year}.XPT")
     features = BRFSS_NUMBERS | BRFSS_CODES
-    names = {old: new for new, (olds, _) in features.items() for old in olds.split()}
+    names = {}
+    for name, (published_names, _) in features.items():
+        names |= dict.fromkeys(published_names.split(), name)
     frame = _read_xpt(file, data, names).rename(columns=names)[list(features)]
     frame["IYEAR"] = frame["IYEAR"].astype(int)
     # TableShift moves the codes of interviews held in 2015 up by one.
     checked = frame["CHOL_CHK_PAST_5_YEARS"]
     frame[checked.name] = checked + ((frame["IYEAR"] == 2015) & (checked <= 4))
-    return frame.replace({new: list(none) for new, (_, none) in features.items() if none}, np.nan)
+    no_answer = {name: list(codes) for name, (_, codes) in features.items() if codes}
+    return frame.replace(no_answer, np.nan)
 
 
 def _read_xpt(file: Published, data: Path | None, wanted: Collection[str]) -> pd.DataFrame:

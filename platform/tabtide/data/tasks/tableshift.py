@@ -1,13 +1,25 @@
 """TableShift's tasks on records of patients, borrowers and pupils, from the publishers' files."""
 
-from functools import partial
+import logging
 from pathlib import Path
+from typing import Any
+
+import pandas as pd
 
 from tabtide.data.tasks.downloads import UCI, Published
 from tabtide.data.tasks.task import Task, shift_task
 
-# TableShift deals out rows one by one, copies included; its own test rows need the same.
-tableshift_task = partial(shift_task, twins_together=False)
+log = logging.getLogger(__name__)
+
+PUBLISHED_SIZES = {
+    "heloc": (2_220, 278, 6_914),
+    "voting": (34_796, 4_349, 21_231),
+    "readmission": (34_288, 4_286, 50_968),
+    "assistments": (2_132_526, 266_566, 1_906),
+    "lead": (11_807, 1_476, 11_466),
+    "diabetes": (969_229, 121_154, 209_375),
+}
+"""The training, validation and test rows of each task in Table 4 of the OT3A paper."""
 
 READMISSION = Published(
     "readmission/dataset_diabetes.zip",
@@ -34,9 +46,28 @@ ASSISTMENTS_NUMBERS = [
 TARGET_SCHOOLS = [5040, 7594, 8359, 11318, 11502, 11791, 11976, 12379, 12406, 12421]
 
 
+def tableshift_task(
+    name: str, frame: pd.DataFrame, target: str, deployed: pd.Series, **options: Any
+) -> Task:
+    """Split a table as TableShift does, and warn if the sizes are not the published ones."""
+    # TableShift splits rows one by one, so duplicates may fall on both sides.
+    task = shift_task(name, frame, target, deployed, twins_together=False, **options)
+    sizes = tuple(len(task.splits[split]) for split in ("train", "validation", "ood_test"))
+    if sizes != PUBLISHED_SIZES[name]:
+        log.warning(
+            "Task %r has %s training, validation and test rows, and the OT3A paper has %s. The "
+            "file differs from the paper's, so the scores are not comparable.",
+            name,
+            sizes,
+            PUBLISHED_SIZES[name],
+        )
+    return task
+
+
 def readmission(data: Path | None) -> Task:
     """Readmission of diabetic patients: other admissions to those from the emergency room."""
-    ids, domain = ["encounter_id", "patient_nbr"], "admission_source_id"
+    ids = ["encounter_id", "patient_nbr"]
+    domain = "admission_source_id"
     codes = ["admission_type_id", "discharge_disposition_id", "diag_1", "diag_2", "diag_3"]
     needs = ["readmitted", "race", domain, *ids, *codes]
     frame = READMISSION.read_csv(data, needs, keep_default_na=False, na_values="?")
@@ -50,7 +81,7 @@ def readmission(data: Path | None) -> Task:
 def heloc(data: Path | None) -> Task:
     """Repayment of a home equity credit line: risk estimates up to 63 to those above."""
     frame = HELOC.read_csv(data, ["RiskPerformance", "ExternalRiskEstimate", "MaxDelqEver"])
-    frame.columns = frame.columns.str.replace("/", "2")  # copies differ in four headers
+    frame.columns = frame.columns.str.replace("/", "2")  # Copies differ in four headers.
     frame["RiskPerformance"] = (frame["RiskPerformance"] == "Good").astype(int)
     deployed = frame.pop("ExternalRiskEstimate") > 63
     codes = ["MaxDelq2PublicRecLast12M", "MaxDelqEver"]

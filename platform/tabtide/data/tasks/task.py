@@ -1,4 +1,4 @@
-"""A task: a table dealt into source and target splits."""
+"""A task: a table divided into source and target splits."""
 
 import hashlib
 import json
@@ -81,24 +81,21 @@ def shift_task(
     options: dict[str, Any] = {"task": "classification"}
     if categories:
         options["types"] = dict.fromkeys(categories, "category")
-    return Task(
-        name,
-        target,
-        {s: rows.drop(columns=ignored[1:]).reset_index(drop=True) for s, rows in splits.items()},
-        options,
-        {s: splits[s][domain].to_numpy() for s in TARGET_SPLITS if domain is not None},
-    )
+    domains = {}
+    if domain is not None:
+        domains = {split: splits[split][domain].to_numpy() for split in TARGET_SPLITS}
+        splits = {split: rows.drop(columns=domain) for split, rows in splits.items()}
+    splits = {split: rows.reset_index(drop=True) for split, rows in splits.items()}
+    return Task(name, target, splits, options, domains)
 
 
 def deal(
     name: str, source: pd.DataFrame, deployed: pd.DataFrame, ignored: list[str] | None
 ) -> dict[str, pd.DataFrame]:
     """Make the five splits. Rows equal but for `ignored` stay together, unless that is None."""
-    ours, theirs = (
-        np.arange(len(rows)) if ignored is None else twin_groups(rows.drop(columns=ignored))
-        for rows in (source, deployed)
-    )
-    distinct = pd.unique(ours), pd.unique(theirs)
+    source_groups = _groups(source, ignored)
+    target_groups = _groups(deployed, ignored)
+    distinct = pd.unique(source_groups), pd.unique(target_groups)
     if min(map(len, distinct)) < FEWEST_ROWS:
         raise TabtideError(
             f"Task {name!r} has {len(distinct[0])} distinct rows to train on and "
@@ -108,9 +105,14 @@ def deal(
     validation, id_test = peel(rest, 0.5, TABLESHIFT_SEED)
     ood_test, ood_validation = peel(distinct[1], 0.1, TABLESHIFT_SEED)
     return {
-        "train": source[np.isin(ours, train)],
-        "validation": source[np.isin(ours, validation)],
-        "id_test": source[np.isin(ours, id_test)],
-        "ood_validation": deployed[np.isin(theirs, ood_validation)],
-        "ood_test": deployed[np.isin(theirs, ood_test)],
+        "train": source[np.isin(source_groups, train)],
+        "validation": source[np.isin(source_groups, validation)],
+        "id_test": source[np.isin(source_groups, id_test)],
+        "ood_validation": deployed[np.isin(target_groups, ood_validation)],
+        "ood_test": deployed[np.isin(target_groups, ood_test)],
     }
+
+
+def _groups(rows: pd.DataFrame, ignored: list[str] | None) -> np.ndarray:
+    """A number for each row, which is the same for rows that must stay in one split."""
+    return np.arange(len(rows)) if ignored is None else twin_groups(rows.drop(columns=ignored))
