@@ -94,7 +94,7 @@ def test_the_ensemble_leans_on_the_members_that_fit():
 
     given = Source.fit(chequers(1500, 0), chequers(400, 1), "y")
     backbone = fit("ensemble", given, rounds=60)
-    plain, masked, linear, _ = backbone.shares[0]
+    plain, masked, linear, _ = backbone.weights[0]
     assert plain + masked > 0.8 > 0.1 > linear
     rows, labels = given.validation
     assert (backbone.outputs(rows).argmax(axis=1) == labels).mean() > 0.95

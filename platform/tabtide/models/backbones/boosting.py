@@ -14,7 +14,6 @@ from tabtide.data.source import Labelled, Source
 from tabtide.data.target import Target
 from tabtide.models.backbone import Backbone
 from tabtide.models.distributed import DistributedContext
-from tabtide.models.training_loop import MAX_VALIDATION_ROWS
 from tabtide.registry import Count, Positive
 
 MASKED_ROWS = 400_000
@@ -22,6 +21,7 @@ MASKED_ROWS = 400_000
 MASKED_CELLS = 6_000_000
 """A wide table, or one of many classes, gets fewer copies."""
 MAX_COPIES = 64
+MAX_VALIDATION_ROWS = 16_384
 COMPLETE_SHARE = 0.1
 MAX_TREES = 4000
 """Each round grows a tree for each class, so many classes get fewer rounds."""
@@ -63,40 +63,47 @@ class Boosted(Backbone):
     def margins(self, forest: Any, rows: Rows) -> np.ndarray:
         """A forest's raw scores, of which two classes have only one."""
 
+    def write(self, forest: Any, path: Path) -> None:
+        """Save a forest in its library's own format."""
+        forest.save_model(str(path))
+
     @abstractmethod
     def read(self, path: Path) -> Any:
-        """The forest that its `save_model` wrote."""
+        """The forest that `write` saved."""
 
     def fit(self, source: Source, seed: int, distributed: DistributedContext) -> None:
-        self.target, rng = source.target, np.random.default_rng(seed)
-        rounds = min(self.rounds, max(MAX_TREES // self.target.outputs, MIN_ROUNDS))
-
-        def grow(*parts: Labelled) -> Any:
-            train, validation = (weighted(part, self.target, self.balanced) for part in parts)
-            return self.grow(train, validation, rounds, seed)
-
+        self.target = source.target
         train, validation = source.pooled(), source.validation.sample(MAX_VALIDATION_ROWS)
-        self.forests = [grow(train, validation)]
+        self.forests = [self._grow_on(train, validation, MAX_TREES, seed)]
         if self.masking:
-            cost = len(source.schema.features) * max(self.target.outputs / 2, 1)
-            size = min(max(int(MASKED_CELLS / cost), len(train.labels)), MASKED_ROWS)
-            copies = masked_copies(train, size, rng)
-            self.forests.append(grow(copies, masked_copies(validation, MAX_VALIDATION_ROWS, rng)))
+            rng = np.random.default_rng(seed)
+            copies = masked_copies(train, self._most_masked_rows(train), rng)
+            masked_validation = masked_copies(validation, MAX_VALIDATION_ROWS, rng)
+            self.forests.append(self._grow_on(copies, masked_validation, MAX_TREES, seed))
+
+    def _grow_on(self, train: Labelled, validation: Labelled, most_trees: int, seed: int) -> Any:
+        rounds = min(self.rounds, max(most_trees // self.target.outputs, MIN_ROUNDS))
+        examples = weighted(train, self.target, self.balanced)
+        return self.grow(examples, weighted(validation, self.target, self.balanced), rounds, seed)
+
+    def _most_masked_rows(self, train: Labelled) -> int:
+        cells_per_row = len(train.rows.schema.features) * max(self.target.outputs / 2, 1)
+        return min(max(int(MASKED_CELLS / cells_per_row), len(train.labels)), MASKED_ROWS)
 
     def outputs(self, rows: Rows) -> np.ndarray:
-        outputs, masked = np.empty((len(rows), self.target.outputs)), lacking(rows)
-        self._write(outputs, self.forests[0], rows, ~masked)
-        self._write(outputs, self.forests[-1], rows, masked)
+        outputs, masked = np.empty((len(rows), self.target.outputs)), incomplete(rows)
+        self._predict_into(outputs, self.forests[0], rows, ~masked)
+        self._predict_into(outputs, self.forests[-1], rows, masked)
         return outputs
 
     def both(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """`outputs`, and those of the masked forest for every row."""
         masked = self._outputs(self.forests[-1], rows)
         routed = masked.copy()
-        self._write(routed, self.forests[0], rows, ~lacking(rows) & self.masking)
+        self._predict_into(routed, self.forests[0], rows, ~incomplete(rows) & self.masking)
         return routed, masked
 
-    def _write(self, outputs: np.ndarray, forest: Any, rows: Rows, which: np.ndarray) -> None:
+    def _predict_into(self, outputs: np.ndarray, forest: Any, rows: Rows, which: np.ndarray) -> None:
         if which.any():
             outputs[which] = self._outputs(forest, rows if which.all() else rows[which])
 
@@ -110,7 +117,7 @@ class Boosted(Backbone):
 
     def save(self, folder: Path) -> None:
         for forest, path in zip(self.forests, self._paths(folder), strict=True):
-            forest.save_model(str(path))
+            self.write(forest, path)
 
     def load(self, folder: Path, schema: Schema, target: Target) -> None:
         self.target = target
@@ -124,8 +131,9 @@ class Boosted(Backbone):
 
 def weighted(part: Labelled, target: Target, balanced: bool) -> Examples:
     """The rows with equal weights or, if `balanced`, with equal weight on each class."""
-    if balanced and (prior := target.prior):
-        return Examples(*part, 1 / (len(prior) * np.array(prior))[part.labels])
+    if balanced and target.classes:
+        class_weights = 1 / (len(target.classes) * np.array(target.prior))
+        return Examples(*part, class_weights[part.labels])
     return Examples(*part, np.ones(len(part.labels)))
 
 
@@ -140,17 +148,18 @@ def masked_copies(
     return Labelled(mask_at_random(part.rows[chosen], rng, complete), part.labels[chosen])
 
 
-def lacking(rows: Rows) -> np.ndarray:
+def incomplete(rows: Rows) -> np.ndarray:
     """Which rows have a cell that is absent and unfilled, or unknown as none in the source was."""
     # A column's last feature is its value or, if the source has empty cells, whether it is one.
     return rows.memo(
-        "lacking", lambda: np.isnan(rows.cells[:, np.roll(rows.schema.starts, -1) - 1]).any(axis=1)
+        "incomplete", lambda: np.isnan(rows.cells[:, np.roll(rows.schema.starts, -1) - 1]).any(axis=1)
     )
 
 
 def coded(rows: Rows) -> np.ndarray:
     """The cells, in which an unknown category is one more level that a split can single out."""
-    if not (unknown := np.isnan(rows.cells)).any():
+    unknown = np.isnan(rows.cells)
+    if not unknown.any():
         return rows.cells
     levels = np.array([feature.levels or np.nan for feature in rows.schema.features])
     return np.where(unknown, levels, rows.cells)

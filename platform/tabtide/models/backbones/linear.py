@@ -9,6 +9,7 @@ from tabtide.models.neural import task_loss
 
 MAX_CELLS = 2**23
 MAX_ROWS = 50_000
+MAX_ITERATIONS = 30
 PENALTY = 5.0
 COMPLETE_SHARE = 0.7
 
@@ -19,12 +20,13 @@ def fit_linear(source: Source, masking: bool, balanced: bool, seed: int) -> np.n
     part = source.train.sample(most, seed)
     penalty = PENALTY / len(part.labels)
     if masking:
-        size = min(most, 4 * len(part.labels))
+        size = min(most, 2 * len(part.labels))
         part = masked_copies(part, size, np.random.default_rng(seed), COMPLETE_SHARE)
-    rows, *rest = weighted(part, source.target, balanced)
-    x, (labels, weights) = torch.from_numpy(rows.dense), map(torch.tensor, rest)
+    examples = weighted(part, source.target, balanced)
+    x = torch.from_numpy(examples.rows.dense)
+    labels, weights = torch.tensor(examples.labels), torch.tensor(examples.weights)
     matrix = torch.zeros(x.shape[1] + 1, source.target.outputs, requires_grad=True)
-    optimiser = torch.optim.LBFGS([matrix], max_iter=80, line_search_fn="strong_wolfe")
+    optimiser = torch.optim.LBFGS([matrix], max_iter=MAX_ITERATIONS, line_search_fn="strong_wolfe")
 
     def loss() -> torch.Tensor:
         optimiser.zero_grad()
