@@ -281,4 +281,4 @@ def _start(method: Method, name: str, model: Model, seed: int) -> None:
             f"{name} needs a summary of labelled source rows that this model lacks. "
             f"Train it with prepare=[{name!r}], or wrap it with that and validation rows."
         )
-    method.start(Context(model, "macro_f1", seed, summary))
+    method.start(Context(model, seed, summary))

@@ -24,7 +24,6 @@ class Context:
     """What a method starts from. It must leave the model and the summary unchanged."""
 
     model: Model
-    objective: Objective
     seed: int
     summary: Any
     """What the method's `prepare` returned at training time, or None."""

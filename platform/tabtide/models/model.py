@@ -136,10 +136,12 @@ class Model:
     @classmethod
     def read(cls, folder: Path) -> Self:
         """Read what `write` wrote."""
-        description = migrations.model_description(storage.read_json(folder / "model.json"))
+        description, summaries = migrations.model(
+            storage.read_json(folder / "model.json"),
+            serialisation.unpack((folder / "summaries.safetensors").read_bytes()),
+        )
         schema = Schema.model_validate(description["schema"])
         target = Target.model_validate(description["target"])
         backbone = BACKBONES.create(description["backbone"])
         backbone.load(folder / "backbone", schema, target)
-        summaries = serialisation.unpack((folder / "summaries.safetensors").read_bytes())
         return cls(schema, target, backbone, summaries)

@@ -103,7 +103,9 @@ class Boosted(Backbone):
         self._predict_into(routed, self.forests[0], rows, ~incomplete(rows) & self.masking)
         return routed, masked
 
-    def _predict_into(self, outputs: np.ndarray, forest: Any, rows: Rows, which: np.ndarray) -> None:
+    def _predict_into(
+        self, outputs: np.ndarray, forest: Any, rows: Rows, which: np.ndarray
+    ) -> None:
         if which.any():
             outputs[which] = self._outputs(forest, rows if which.all() else rows[which])
 
@@ -152,7 +154,8 @@ def incomplete(rows: Rows) -> np.ndarray:
     """Which rows have a cell that is absent and unfilled, or unknown as none in the source was."""
     # A column's last feature is its value or, if the source has empty cells, whether it is one.
     return rows.memo(
-        "incomplete", lambda: np.isnan(rows.cells[:, np.roll(rows.schema.starts, -1) - 1]).any(axis=1)
+        "incomplete",
+        lambda: np.isnan(rows.cells[:, np.roll(rows.schema.starts, -1) - 1]).any(axis=1),
     )
 
 

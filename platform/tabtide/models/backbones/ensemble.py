@@ -11,12 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from tabtide.data.dense import DenseLayout
+from tabtide.data.masking import MAX_RATE
 from tabtide.data.rows import Rows
 from tabtide.data.schema import Schema
 from tabtide.data.source import Labelled, Source
 from tabtide.data.target import Target
 from tabtide.models.backbones.boosting import Examples, incomplete, weighted
-from tabtide.data.masking import MAX_RATE
 from tabtide.models.backbones.discriminant import Discriminant
 from tabtide.models.backbones.ensemble_forests import EnsembleForests
 from tabtide.models.backbones.linear import fit_linear

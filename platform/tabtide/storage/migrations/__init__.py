@@ -9,16 +9,18 @@ format, raise `FORMAT`, add a step to each function that the change touches, and
 from pathlib import Path
 from typing import Any
 
-from tabtide.storage.migrations import gradient_methods
+from tabtide.storage.migrations import auto, gradient_methods
 from tabtide.storage.versions import check_format
 
 Stored = dict[str, Any]
 
 
-def model_description(description: Stored) -> Stored:
-    """Migrate the contents of `model.json`."""
-    _, description = _split_version(description, "The model")
-    return description
+def model(description: Stored, summaries: Stored) -> tuple[Stored, Stored]:
+    """Migrate the contents of `model.json`, and the summaries beside it."""
+    version, description = _split_version(description, "The model")
+    if version < 2:
+        summaries = auto.summaries_from_format_1(summaries)
+    return description, summaries
 
 
 def adapter_settings(settings: Stored) -> Stored:
@@ -34,7 +36,8 @@ def adapter_state(state: Stored, method: str) -> Stored:
     """Migrate a snapshot of an adapter that has this method."""
     version, state = _split_version(state, "The adapter's state")
     if version < 2:
-        stages = {"method": gradient_methods.state_from_format_1(state["method"])}
+        subject = auto if method == "auto" else gradient_methods
+        stages = {"method": subject.state_from_format_1(state["method"])}
         state = {"rows_seen": state["rows_seen"], "new_classes": [], "stages": stages}
     return state
 
