@@ -16,6 +16,7 @@ from tabtide.data.source import Source, with_labels
 from tabtide.data.splits import split_validation
 from tabtide.data.target import Problem
 from tabtide.data.type_inference import Kind
+from tabtide.data.windows import shuffled
 from tabtide.decisions.objectives import Objective
 from tabtide.deployment.deployment import Deployment as Deployment
 from tabtide.deployment.deployment import deploy as deploy
@@ -78,7 +79,7 @@ def train(
         device = choose_device(BACKBONES.create(resolved), device)
     summaries = default_summaries(names(prepare))
     kinds: dict[str, Kind] = dict.fromkeys(names(categorical), "category")
-    with _opened(frame, target, resolved, validation, seed, workers) as (table, windows):
+    with _opened(frame, target, resolved, validation, seed) as (table, windows):
         source = Source.fit(
             *split_validation(with_labels(table, target), target, validation, seed),
             target,
@@ -92,9 +93,9 @@ def train(
         if workers is None:
             model = training.run(DistributedContext(device=str(device)))
         else:
-            from tabtide.cluster import train_on_ray
+            from tabtide.cluster.training import train_on_ray
 
-            model = train_on_ray(training, workers)
+            model = train_on_ray(training, workers, device)
     rows, labels = source.validation
     model.summaries[VALIDATION_SCORES] = metrics.score(model.target, labels, model.output(rows))
     return model
@@ -171,15 +172,13 @@ def load(path: str | PathLike[str], estimator: Any = None, *, device: str | None
 
 
 def _opened(
-    frame: Any, target: str, backbone: Choice, validation: Any, seed: int, workers: int | None
+    frame: Any, target: str, backbone: Choice, validation: Any, seed: int
 ) -> AbstractContextManager[tuple[Any, Sequence[Any]]]:
     """A table to train on, and the windows that follow it if a network trains on a folder."""
     network: Any = BACKBONES.create(backbone)
     folder = Path(frame).expanduser() if isinstance(frame, str | Path) else None
     if not (folder and folder.is_dir() and network.is_network):
         return nullcontext((as_frame(frame), ()))
-    from tabtide.cluster.windows import shuffled
-
     if isinstance(validation, str):
         raise TabtideError("With a folder of shards, give the validation rows as a table.")
-    return shuffled(folder, target, seed, network.epochs, workers or 1)
+    return shuffled(folder, target, seed, network.epochs)

@@ -153,10 +153,8 @@ def masked_copies(
 def incomplete(rows: Rows) -> np.ndarray:
     """Which rows have a cell that is absent and unfilled, or unknown as none in the source was."""
     # A column's last feature is its value or, if the source has empty cells, whether it is one.
-    return rows.memo(
-        "incomplete",
-        lambda: np.isnan(rows.cells[:, np.roll(rows.schema.starts, -1) - 1]).any(axis=1),
-    )
+    last_features = np.roll(rows.schema.starts, -1) - 1
+    return rows.memo("incomplete", lambda: np.isnan(rows.cells[:, last_features]).any(axis=1))
 
 
 def coded(rows: Rows) -> np.ndarray:
