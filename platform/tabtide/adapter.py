@@ -97,11 +97,6 @@ class Adapter:
         vars(self).update(state, _lock=threading.RLock())
 
     @property
-    def intake(self) -> Any:
-        """Replaced by `absence_check`."""
-        return self.absence_check
-
-    @property
     def rows_seen(self) -> int:
         """How many rows `step` has taken."""
         return self.pipeline.rows_seen

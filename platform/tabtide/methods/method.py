@@ -13,7 +13,6 @@ from tabtide.labels.feedback import Feedback
 from tabtide.models.model import Model
 from tabtide.models.output import Output
 
-Objective = Literal["macro_f1", "balanced_accuracy", "accuracy"]
 Timing = Literal["before", "after"]
 Optimiser = Literal["adam", "adamw", "sgd"]
 Need = Literal["classes", "network", "training", "summary"]

@@ -1,10 +1,5 @@
 """Stored things are data: written atomically, versioned, and never unpickled."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
-
 from tabtide.storage.files import (
     atomic,
     digest,
@@ -34,18 +29,3 @@ __all__ = [
     "write_json",
     "write_yaml",
 ]
-
-
-def opening(folder: Path) -> tuple[str, Path]:
-    """Replaced by `load`."""
-    return load(folder, lambda kind, contents: (kind, contents))
-
-
-@contextmanager
-def saving(folder: Path, kind: str) -> Iterator[Path]:
-    """Replaced by `save`."""
-    import shutil
-
-    with TemporaryDirectory() as name:
-        yield Path(name)
-        save(folder, kind, lambda contents: shutil.copytree(name, contents, dirs_exist_ok=True))

@@ -87,8 +87,12 @@ class Boosted(Backbone):
         return self.grow(examples, weighted(validation, self.target, self.balanced), rounds, seed)
 
     def _most_masked_rows(self, train: Labelled) -> int:
-        cells_per_row = len(train.rows.schema.features) * max(self.target.outputs / 2, 1)
-        return min(max(int(MASKED_CELLS / cells_per_row), len(train.labels)), MASKED_ROWS)
+        affordable = int(MASKED_CELLS / self._cells_per_row(train))
+        return min(max(affordable, len(train.labels)), MASKED_ROWS)
+
+    def _cells_per_row(self, train: Labelled) -> float:
+        """The cost of a training row. With more than two classes, each has a tree of its own."""
+        return len(train.rows.schema.features) * max(self.target.outputs / 2, 1)
 
     def outputs(self, rows: Rows) -> np.ndarray:
         outputs, masked = np.empty((len(rows), self.target.outputs)), incomplete(rows)

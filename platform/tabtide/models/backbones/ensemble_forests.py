@@ -19,7 +19,8 @@ MASKED_LR = 0.15
 MASKED_PATIENCE = 10
 ROUNDS_PER_COPY = 12
 MIN_COPIES, MAX_COPIES = 4, 24
-MIN_MASKED_ROWS = 20_000
+MIN_MASKED_CELLS = 400_000
+"""A small table is copied up to this size in any case, since that costs little."""
 MASKED_VALIDATION_ROWS = 4096
 
 
@@ -39,7 +40,8 @@ class EnsembleForests(LightGBM):
     def _grow_masked(self, train: Labelled, validation: Labelled, seed: int) -> object:
         """The longer the plain forest kept improving, the more there is to learn from copies."""
         copies = np.clip(self.forests[0].best_iteration // ROUNDS_PER_COPY, MIN_COPIES, MAX_COPIES)
-        size = min(max(copies * len(train.labels), MIN_MASKED_ROWS), self._most_masked_rows(train))
+        size = max(copies * len(train.labels), int(MIN_MASKED_CELLS / self._cells_per_row(train)))
+        size = min(size, self._most_masked_rows(train))
         rng = np.random.default_rng(seed)
         masked_train = masked_copies(train, size, rng)
         masked_validation = masked_copies(validation, MASKED_VALIDATION_ROWS, rng)
