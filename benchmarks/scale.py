@@ -23,14 +23,14 @@ import tabtide
 from tabtide.cli.console import say, show
 from tabtide.cluster import adapting
 from tabtide.cluster.connection import connect
-from tabtide.cluster.resources import Needs
+from tabtide.cluster.resources import WorkerResources
 from tabtide.cluster.shards import stream
 from tabtide.data.tasks import Task
-from tabtide.experiments.evaluator import Evaluator, encode_split
 from tabtide.experiments.executor import limited_threads
 from tabtide.experiments.plan import plan
 from tabtide.experiments.recorder import RunRecorder
 from tabtide.experiments.spec import Spec
+from tabtide.experiments.streams import encode_split, stream_evaluator
 
 TARGET = "DIABETES"
 SHARD_ROWS = 50_000
@@ -40,7 +40,7 @@ app = typer.Typer(add_completion=False)
 
 @app.command()
 def memory(data: Data, method: str = "auto") -> None:
-    """Peak memory of the whole command, Ray's processes included."""
+    """Peak memory of the whole command."""
     frame, model = survey(data)
     rows = []
     for part in (frame[: len(frame) // 10], frame):
@@ -80,15 +80,21 @@ def cores(data: Data, method: str = "auto", streams: int = 8) -> None:
     for count in (1, 2):
         psutil.Process().cpu_affinity(everywhere[:count])  # Ray's processes inherit it
         with connect(num_cpus=count), TemporaryDirectory() as out:
-            evaluators = (Evaluator(run, task, model, encoded) for run in runs)
-            feeds = (
+            recorders = (
                 RunRecorder(
-                    each.run, model, each, Path(out, each.run.key), spec.shard_size, lambda: None
+                    run=run,
+                    model=model,
+                    imputer=run.imputer,
+                    evaluator=run.own_evaluator(stream_evaluator(run, task, model, encoded), model),
+                    lacking=[],
+                    out=Path(out),
+                    shard_size=spec.shard_size,
+                    on_finished=lambda: None,
                 )
-                for each in evaluators
+                for run in runs
             )
             start = time.perf_counter()
-            adapting.adapt(feeds, Needs())
+            adapting.adapt(recorders, WorkerResources())
             seconds.append(time.perf_counter() - start)
     one, two = seconds
     say(f"{streams} streams of {len(frame):,} rows with {method}:")

@@ -18,8 +18,8 @@ import tabtide
 from grids import assert_same_predictions, family, hosts, kill, titled, until
 from tables import make_table
 from tabtide import TabtideError
-from tabtide.cluster import ray_executor
 from tabtide.cluster.connection import connect
+from tabtide.cluster.executor import ray_executor
 from tabtide.cluster.resources import WorkerResources, capacity
 from tabtide.cluster.training import train_models
 from tabtide.data import windows
@@ -227,14 +227,14 @@ def test_a_worker_fetches_the_windows_of_a_folder(tmp_path, monkeypatch):
 def test_ray_predicts_what_local_does_although_an_actor_is_killed(
     job, local, tmp_path, monkeypatch
 ):
-    record, receipts, actors = RunRecorder.record, [], set()
+    record, recorded, actors = RunRecorder.record, [], set()
 
-    def watched(feed, receipt):
-        record(feed, receipt)
-        receipts.append((feed.run.key, receipt.checkpoint.number))
-        if receipt.checkpoint.number == 5:
+    def watched(recorder, result):
+        record(recorder, result)
+        recorded.append((recorder.run.key, result.checkpoint.number))
+        if result.checkpoint.number == 5:
             actors.update(titled(family(), "AdapterActor"))
-            if feed.run.method["name"] == "ot3a" and feed.run.seed == 0:
+            if recorder.run.method["name"] == "ot3a" and recorder.run.seed == 0:
                 assert actors
                 kill(actors)
 
@@ -244,7 +244,7 @@ def test_ray_predicts_what_local_does_although_an_actor_is_killed(
     assert len(results) == 4
     assert_same_predictions(tmp_path, local)
     for run in results["run"]:
-        assert [number for key, number in receipts if key == run] == list(range(1, 44))
+        assert [number for key, number in recorded if key == run] == list(range(1, 44))
 
 
 def test_small_models_share_a_gpu():

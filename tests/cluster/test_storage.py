@@ -21,11 +21,11 @@ def keys(bucket, prefix):
 
 
 def test_an_interrupted_run_resumes_from_the_bucket(run, cli, s3, local, tmp_path, monkeypatch):
-    uri, record, numbers = f"s3://{s3.name}/resumed", RunRecorder.record, []
+    uri, record, numbers = f"s3://{s3.name}/my runs", RunRecorder.record, []
 
-    def watched(feed, receipt):
-        record(feed, receipt)
-        numbers.append(receipt.checkpoint.number)
+    def watched(recorder, result):
+        record(recorder, result)
+        numbers.append(result.checkpoint.number)
         if len(numbers) == 20:
             raise KeyboardInterrupt
 
@@ -33,7 +33,7 @@ def test_an_interrupted_run_resumes_from_the_bucket(run, cli, s3, local, tmp_pat
     run(uri, fails=True)
     assert f"{uri}/report.html" in run(uri)
     assert numbers == list(range(1, 44))
-    assert not [key for key in keys(s3, "resumed") if "journal" in key]
+    assert not [key for key in keys(s3, "my runs") if "journal" in key]
     cli("fetch", uri, "--out", "fetched")
     assert_same_predictions(tmp_path / "fetched", local)
 

@@ -129,15 +129,17 @@ def _read(name: str, overrides: list[str]) -> tuple[str, dict[str, Any], Any]:
     """The command that runs a spec, its contents, and the spec, checked before it is sent."""
     from tabtide.experiments.output_folder import command_of
     from tabtide.experiments.spec import Spec, read_spec
-    from tabtide.experiments.sweeps.tuner import Tuner
+    from tabtide.experiments.sweeps.spec import SweepSpec
     from tabtide.package_files import shipped
 
     # A name that both have is the job, and `tuners/NAME` is the tuner.
     short = name.removeprefix("tuners/")
-    tuner = short in shipped("tuners") and name not in shipped("jobs") and not Path(name).is_file()
-    given = read_spec("tuners", short, overrides) if tuner else read_spec("jobs", name, overrides)
+    if short in shipped("tuners") and name not in shipped("jobs") and not Path(name).is_file():
+        given = read_spec("tuners", short, overrides)
+    else:
+        given = read_spec("jobs", name, overrides)
     if command_of(given) == "sweep":
-        return "sweep", given, Tuner.parse(given)
+        return "sweep", given, SweepSpec.parse(given)
     return "run", given, Spec.parse(given)
 
 

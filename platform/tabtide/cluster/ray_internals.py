@@ -64,3 +64,22 @@ class WithRequestTimeout:
     def _do_request(self: Any, method: str, endpoint: str, **options: Any) -> Any:
         seconds = 15 if endpoint == "/api/version" else 120
         return super()._do_request(method, endpoint, timeout=seconds, **options)  # type: ignore[misc]
+
+
+def bind_replica_to_loopback() -> None:
+    """Keep a Serve replica's own gRPC port, which tabtide does not use, off other interfaces.
+
+    Serve opens it on all of them once the replica's constructor has returned.
+    """
+    from ray.serve._private import replica
+
+    add_port = replica.add_port_to_grpc_server
+    replica.add_port_to_grpc_server = lambda server, address: add_port(server, "127.0.0.1:0")
+
+
+def running_serve_address() -> tuple[str | None, int]:
+    """The host and port of Serve's proxy. `serve.start` keeps those of a Serve that is running."""
+    from ray.serve.context import _get_global_client
+
+    options = _get_global_client().http_config  # type: ignore[union-attr]
+    return options.host, options.port

@@ -62,7 +62,3 @@ def _largest_cluster(present: list[Node], config_file: Path) -> list[Node]:
             count = node_type.get("max_workers", config.get("max_workers", 2))  # as Ray does
             nodes += [node_type.get("resources", {})] * count
     return nodes
-
-
-Needs = WorkerResources  # the former name, until the stream actors and Tune have switched
-vacancies = capacity

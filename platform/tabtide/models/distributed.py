@@ -29,10 +29,3 @@ class DistributedContext:
     def restore(self) -> bytes | None:
         """The last checkpoint, if the loop is being run again after a failure."""
         return None
-
-
-def default_device() -> str:
-    """A GPU where there is one."""
-    import torch
-
-    return "cuda" if torch.cuda.is_available() else "cpu"
