@@ -12,7 +12,6 @@ import torch
 import tabtide
 from keeper import Keeper
 from tables import make_table
-from tabtide import storage
 from tabtide.data.source import Source
 from tabtide.errors import TabtideError
 from tabtide.models.distributed import DistributedContext
@@ -64,9 +63,8 @@ def test_plain_peft_gives_the_same_probabilities_from_the_saved_adapter(tiny_llm
     table = make_table(100).assign(y=np.resize(names, 100))
     model = train(table, tiny_llm, numbers="digits", epochs=1)
     model.save(tmp_path)
-    network = peft.AutoPeftModelForCausalLM.from_pretrained(
-        storage.opening(tmp_path)[1] / "backbone"
-    )
+    [adapter] = tmp_path.glob("*/backbone")
+    network = peft.AutoPeftModelForCausalLM.from_pretrained(adapter)
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_llm["base"])
 
     @torch.no_grad()
