@@ -1,1 +1,1 @@
-"""Checks of a batch against the source: absent and renamed columns."""
+"""Checks of a batch against the source: absent, renamed, broken and drifted columns."""

@@ -1,8 +1,7 @@
-"""What a user says of a table's columns, and what they are told of the absent ones."""
+"""Applies a user's `rename` and `absent` to tables, and reports the columns that are absent."""
 
 import logging
 from collections.abc import Collection, Mapping
-from itertools import islice
 from typing import Any
 
 import pandas as pd
@@ -34,11 +33,12 @@ class AbsenceCheck:
         self.rename = {str(header): str(name) for header, name in (rename or {}).items()}
         self.absent = sorted(map(str, names(absent)))
         for name in (*self.rename.values(), *self.absent):
-            if name not in schema.names:
+            if name not in schema.names and name not in schema.left_out:
                 raise unknown("column of the model:", name, schema.names)
-        if both := set(self.rename.values()) & set(self.absent):
+        both = set(self.rename.values()) & set(self.absent)
+        if both:
             raise TabtideError(f"{listing(sorted(both))} cannot be both renamed and absent.")
-        self._cleared: set[tuple[Any, ...]] = set()
+        self._headers_without_renames: set[tuple[Any, ...]] = set()
         self._costs: dict[tuple[str, ...], dict[str, float]] = {}
 
     def table(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -52,50 +52,60 @@ class AbsenceCheck:
 
     def review(self, frame: pd.DataFrame, rows: Rows) -> dict[Any, Any]:
         """Refuse a likely rename, warn of absent columns, and return the result's `attrs`."""
-        if not (absent := rows.absent_columns):
+        absent = rows.absent_columns
+        if not absent:
             return {"absent": [], "expected_cost": {}}
-        if (headers := tuple(frame.columns.tolist())) not in self._cleared:
-            self._refuse_lookalikes(frame, absent)
+        headers = tuple(frame.columns.tolist())
+        if headers not in self._headers_without_renames:
+            self._refuse_likely_renames(frame, absent)
             if len(frame) >= renames.MIN_CELLS:
-                self._cleared.add(headers)
-        if (key := tuple(absent)) not in self._costs:
-            mask = pd.Index(self.schema.names).isin(absent)
-            summary = self.summaries.get(absence_cost.KEY)
-            self._costs[key] = absence_cost.expected(summary, self.target, mask) if summary else {}
-            log.warning(
-                "Absent: %s (%d of the model's %d columns). %s",
-                *(listing(absent, most=50), len(absent), len(mask), _worded(self._costs[key])),
-            )
+                self._headers_without_renames.add(headers)
+        key = tuple(absent)
+        if key not in self._costs:
+            self._costs[key] = self._report(absent)
         return {"absent": absent, "expected_cost": dict(self._costs[key])}
 
-    def _refuse_lookalikes(self, frame: pd.DataFrame, absent: list[str]) -> None:
+    def _report(self, absent: list[str]) -> dict[str, float]:
+        """Warn of the absent columns, and return their expected cost."""
+        mask = pd.Index(self.schema.names).isin(absent)
+        summary = self.summaries.get(absence_cost.KEY)
+        cost = absence_cost.expected(summary, self.target, mask) if summary else {}
+        if cost:
+            size = absence_cost.describe_cost(cost)
+            sentence = f"Expected cost, with no fill or adaptation: about {size}."
+        else:
+            sentence = "The cost is unknown: the model has no measurement on validation rows."
+        message = "Absent: %s (%d of the model's %d columns). %s"
+        log.warning(message, listing(absent, most=50), len(absent), len(mask), sentence)
+        return cost
+
+    def _refuse_likely_renames(self, frame: pd.DataFrame, absent: list[str]) -> None:
+        pairs = self._likely_renames(frame, absent)
+        if not pairs:
+            return
+        header, name = pairs[0]
+        more = "".join(f" {theirs!r} looks like {ours!r}." for theirs, ours in pairs[1:])
+        option = f"{header}={name}"
+        raise TabtideError(
+            f"The model's column {name!r} is absent, and {header!r} looks like it under "
+            f"another name. If it is, pass rename={{{header!r}: {name!r}}} (--rename "
+            f"{option!r}); if not, absent=[{name!r}] (--absent {name!r}).{more}"
+        )
+
+    def _likely_renames(self, frame: pd.DataFrame, absent: list[str]) -> list[tuple[str, str]]:
+        """Pairs of an unknown header and the absent column that it looks like."""
         used = set(self.schema.match(frame.columns).values())
         known = {name.strip().casefold() for name in (self.target.name, *self.schema.left_out)}
-        doubtful = [
-            c for c in self.schema.columns if c.name in absent and c.name not in self.absent
-        ]
-        unknown_columns = (
-            renames.UnknownColumn(str(header), cells, self.summaries.get(renames.KEY, {}))
-            for header, cells in frame.items()
-            if header not in used and str(header).strip().casefold() not in known
-        )
-        best = ((s.header, s.likeliest(doubtful)) for s in unknown_columns)
-        if pairs := list(islice((pair for pair in best if pair[1]), MAX_NAMED)):
-            (header, name), *others = pairs
-            more = "".join(f" {theirs!r} looks like {ours!r}." for theirs, ours in others)
-            raise TabtideError(
-                f"The model's column {name!r} is absent, and {header!r} looks like it under "
-                f"another name. If it is, pass rename={{{header!r}: {name!r}}} (--rename "
-                f"{f'{header}={name}'!r}); if not, absent=[{name!r}] (--absent {name!r}).{more}"
-            )
-
-
-def _worded(expected: dict[str, float]) -> str:
-    if not expected:
-        return "The cost is unknown: the model has no measurement on validation rows."
-    if "rmse" in expected:
-        size = f"{expected['rmse']:.3g} more RMSE ({expected['nrmse']:.1%} of the target's range)"
-    else:
-        points = [100 * expected[metric] for metric in ("accuracy", "balanced_accuracy")]
-        size = "{:.1f} points of accuracy and {:.1f} of balanced accuracy".format(*points)
-    return f"Expected cost, with no fill or adaptation: about {size}."
+        undeclared = set(absent) - set(self.absent)
+        columns = [column for column in self.schema.columns if column.name in undeclared]
+        quantiles = self.summaries.get(renames.KEY, {})
+        pairs = []
+        for header, cells in frame.items():
+            if header in used or str(header).strip().casefold() in known:
+                continue
+            name = renames.UnknownColumn(str(header), cells, quantiles).likeliest(columns)
+            if name is not None:
+                pairs.append((str(header), name))
+            if len(pairs) == MAX_NAMED:
+                break
+        return pairs

@@ -67,6 +67,8 @@ def what_was_seen(finding: Finding, other: str) -> str:
             )
         case "missing_code":
             return f"some cells hold {listing(map(_number, details['values']))} for a missing value"
+        case "noise" if not details.get("certain", True):
+            return "the values no longer agree with another column's, and either may be broken"
     return "the values no longer agree with the rest of their rows"
 
 

@@ -1,11 +1,13 @@
 """A batch on its way through the checks, with the repairs that have been made to it so far."""
 
+from functools import lru_cache
+
 import numpy as np
 import pandas as pd
 
 from tabtide.checks.column_layout import ColumnLayout
 from tabtide.checks.finding import Finding
-from tabtide.checks.reference import BLOCK_ROWS, Reference, Scores
+from tabtide.checks.reference import BLOCK_ROWS, LEVEL_ROWS, MEMORY_ROWS, Reference, Scores
 from tabtide.data.columns import Number
 from tabtide.data.rows import Rows
 
@@ -30,6 +32,7 @@ class CheckedBatch:
         """Each fault, with a mask of the rows that it affects."""
         self.sample = _sample_positions(len(rows))
         self._scores: Scores | None = None
+        self._marginal_surprise: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -41,6 +44,29 @@ class CheckedBatch:
             absent = None if self.absent is None else self.absent[:, self.sample]
             self._scores = self.reference.score(self.values.take(self.sample, axis=1), absent)
         return self._scores
+
+    @property
+    def marginal_surprise(self) -> np.ndarray:
+        """How far each column's distribution in the sample has moved, in nats."""
+        if self._marginal_surprise is None:
+            surprise = self.reference.marginal_surprise(self.scores)
+            self._marginal_surprise = surprise * self.healthy
+        return self._marginal_surprise
+
+    def order_is_known(self) -> bool:
+        """Whether the reference can tell which columns are slow, or this batch has no slow one.
+
+        A source that was shuffled hides them until the stream has shown them.
+        """
+        reference = self.reference
+        if reference.rows_seen >= MEMORY_ROWS or reference.order["autocorrelation"].max() > 0.5:
+            return True
+        if not reference.informed:
+            return False
+        features = self.scores.features[self.layout.numbers]
+        steps = features[:, 1::2] - features[:, :-1:2]
+        is_slow = (steps**2).sum(axis=1) < 0.5 * steps.shape[1] * features.var(axis=1)
+        return not (is_slow.any() or reference.autocorrelation.max() > 0.8)
 
     def rows_between(self, start: int, stop: int | None = None) -> np.ndarray:
         """A mask of consecutive rows."""
@@ -57,12 +83,17 @@ class CheckedBatch:
                 return frame[header]
         return pd.Series(self.layout.columns[column].decode(self.given[column]))
 
+    def report(self, finding: Finding) -> None:
+        """Record a fault that cannot be repaired, and keep its columns from being learnt."""
+        self.findings.append((finding, self.rows_between(0)))
+        self.healthy[list(finding.columns)] = False
+
     def replace(self, finding: Finding, affected: np.ndarray, values: np.ndarray) -> None:
         """Record a fault, and put `values` in its columns in the affected rows."""
         columns = list(finding.columns)
         self.values[columns] = np.where(affected, values, self.values[columns])
         self.findings.append((finding, affected))
-        self._scores = None
+        self._scores = self._marginal_surprise = None
 
     def remove(self, finding: Finding, affected: np.ndarray) -> None:
         """Record a fault, and make its column absent in the affected rows."""
@@ -112,10 +143,11 @@ class CheckedBatch:
         return frame
 
 
+@lru_cache(maxsize=16)
 def _sample_positions(count: int) -> np.ndarray:
-    """All rows of a small batch, or evenly spaced pairs of neighbours in a large one."""
+    """All rows of a small batch, or evenly spaced pairs and the last rows of a large one."""
     if count <= BLOCK_ROWS:
         return np.arange(count)
-    pairs = BLOCK_ROWS // 2
-    firsts = np.arange(pairs) * (count - 2) // (pairs - 1)
-    return (firsts[:, None] + np.arange(2)).ravel()
+    pairs = (BLOCK_ROWS - LEVEL_ROWS) // 2
+    firsts = np.arange(pairs) * (count - LEVEL_ROWS) // pairs
+    return np.append(firsts[:, None] + np.arange(2), np.arange(count - LEVEL_ROWS, count))

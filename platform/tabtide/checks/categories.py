@@ -1,6 +1,5 @@
 """Finds categories that are exchanged with each other, renamed or recoded."""
 
-from difflib import SequenceMatcher
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,8 @@ from tabtide.checks.batch import CheckedBatch
 from tabtide.checks.column_layout import EMPTY, FIRST_BIN
 from tabtide.checks.finding import Finding
 from tabtide.checks.reference import BLOCK_ROWS, MEMORY_ROWS
-from tabtide.data.columns import fold, scalar
+from tabtide.checks.spelling import abbreviates
+from tabtide.data.columns import scalar
 
 SWAP_GAIN = 0.5
 """The gain in log-likelihood for each row that an exchange of two categories must bring."""
@@ -74,8 +74,7 @@ class Categories:
         vanished = seldom & (usual >= max(MIN_SHARE, MIN_EXPECTED_CELLS / rows))
         vanished[:, EMPTY] = False
         excess_unknown = self.counts[:, EMPTY] / rows - usual[:, EMPTY]
-        lost_share = (usual * (vanished & self.always_present)).sum(axis=1)
-        renamed = (lost_share > 0) & (excess_unknown > 0.4 * lost_share)
+        renamed = vanished.any(axis=1) & (excess_unknown > 0.5 * MIN_SHARE)
         distance = np.abs(self.counts / rows - usual).sum(axis=1) / 2
         steady = (usual * self.always_present).sum(axis=1) > 0.8
         permuted = steady & (distance > MIN_RECODED_DISTANCE) & (len(batch) >= BLOCK_ROWS // 2)
@@ -110,6 +109,10 @@ class Categories:
     def _check_swaps(self, batch: CheckedBatch) -> None:
         layout, reference = batch.layout, batch.reference
         surprise = batch.scores.surprise[layout.categories].mean(axis=1)
+        if surprise.max() <= 0.2 and not self.swaps:
+            return
+        # Unknown cells are no surprise in a column whose levels are often new.
+        surprise += np.isnan(batch.scores.values[layout.categories]).mean(axis=1)
         suspects = np.argsort(-surprise)[:MAX_SUSPECTS]
         suspects = sorted((suspects[surprise[suspects] > 0.2] + layout.number_count).tolist())
         pairs = {(a, b) for a in suspects for b in suspects if a < b} | self.swaps.keys()
@@ -182,16 +185,32 @@ class Categories:
         levels = np.flatnonzero(self.counts[column - batch.layout.number_count, FIRST_BIN:] < 1)
         levels = np.union1d(levels, np.flatnonzero(vanished[FIRST_BIN:]))
         levels = levels[levels < len(batch.layout.columns[column].levels)][:MAX_NAMES]
-        costs = sum(_costs(batch, column, written, names, shares, levels, rows))
+        index = column - batch.layout.number_count
+        of_shares, of_relations, of_spelling = _costs(
+            batch, column, written, names, shares, levels, rows
+        )
+        # Levels that come and go, as seasons do, are mapped by their spelling alone.
+        always_present = self.always_present[index]
+        is_mixed = (
+            always_present[FIRST_BIN:].sum() > 1 or batch.reference.autocorrelation[column] < 0.9
+        )
+        always_present = always_present & (is_mixed and batch.order_is_known())
+        steady = always_present[FIRST_BIN + levels]
+        costs = np.where(steady, of_shares + of_relations, 2 * MAX_COST) + of_spelling
         mapping = earlier | {
             names[name]: int(levels[level])
             for name, level in _clear_pairs(costs).items()
             if names[name] not in earlier and levels[level] not in earlier.values()
         }
         has_history = batch.reference.rows_seen >= MEMORY_ROWS // 2
-        if mapping or has_history or min(vanished.sum(), (shares >= MIN_SHARE).sum()) >= 2:
+        lost = vanished & always_present
+        lost_share = batch.reference.shares[column, lost].sum()
+        unknown_share = self.counts[index, EMPTY] / rows - batch.reference.shares[column, EMPTY]
+        replaced = lost.any() and unknown_share > 0.4 * lost_share
+        replaced &= has_history or min(lost.sum(), (shares >= MIN_SHARE).sum()) >= 2
+        if mapping or replaced:
             self.mappings[column] = mapping
-            _apply(batch, column, mapping, others_unknown=True)
+            _apply(batch, column, mapping, others_unknown=replaced)
 
     def _map_known_levels(self, batch: CheckedBatch, column: int, earlier: dict[Any, int]) -> None:
         """Find a permutation of the common levels that restores both their mix and relations."""
@@ -268,19 +287,8 @@ def _costs(
                 of_relations[line] = costs - min(costs.min(), 0)
 
     known = layout.columns[column].levels
-    alike = [[_spelt_alike(name, known[level]) for level in levels] for name in names]
+    alike = [[abbreviates(str(name), str(known[level])) for level in levels] for name in names]
     return of_shares, of_relations, -SPELLING_BONUS * np.reshape(alike, of_shares.shape)
-
-
-def _spelt_alike(name: Any, level: Any) -> bool:
-    """Whether one contains or abbreviates the other, or they differ by a slip."""
-    texts = ["".join(filter(str.isalnum, str(fold(value)))) for value in (name, level)]
-    short, long = sorted(texts, key=len)
-    if not short or short.isdecimal() or len(long) > 200:
-        return short == long
-    if long.startswith(short) or long.endswith(short) or (len(short) > 2 and short in long):
-        return True
-    return SequenceMatcher(None, short, long).ratio() >= 0.8
 
 
 def _clear_pairs(costs: np.ndarray) -> dict[int, int]:

@@ -98,7 +98,7 @@ class CodedCells:
             return None
         if len(batch) >= SMALL_BATCH and not (np.abs(others) > 0).any():
             return None  # a stuck column, or counts whose sign is flipped
-        if gap > MIN_GAP:
+        if gap > (MIN_GAP if code >= 0 or number.low >= 0 else 2 * CERTAIN_GAP):
             return MIN_CELLS
         if code < 0 <= number.low and column not in self.signed:
             return MIN_SPIKE_CELLS

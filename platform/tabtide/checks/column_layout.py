@@ -1,10 +1,11 @@
 """The columns that are checked, and the scales on which their values are compared."""
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from tabtide.data.columns import Category, Number
+from tabtide.data.privacy import MIN_ROWS
 from tabtide.data.schema import Schema
 
 ZERO, EMPTY, FIRST_BIN = 0, 1, 2
@@ -18,6 +19,16 @@ MAX_LEVELS = 6
 MAX_RELATED_FEATURES = 128
 DIGIT_TOLERANCE = 0.02
 Columns = slice | np.ndarray
+
+
+class Scales(NamedTuple):
+    """What is measured of a number in the source. None of it is a single row's value."""
+
+    centre: float
+    spread: float
+    step: float
+    """The power of ten to which values are rounded, or NaN."""
+    floor: float
 
 
 class ColumnLayout:
@@ -38,11 +49,15 @@ class ColumnLayout:
         self.numbers, self.categories = slice(0, count), slice(count, len(self.columns))
         self.centre, self.spread = summary["centre"][:, None], summary["spread"][:, None]
         self.step = summary["step"][:, None]
+        self.floor = summary["floor"][:, None]
+        """Zero for a count or an amount, in which zero is common and nothing lies below it."""
         low, high = np.reshape([(c.low, c.high) for c in self.columns[:count]], (-1, 2)).T
         below = low - summary["spread"]
         floor = np.where(low >= 0, np.maximum(below, 0), below)
         self.code_bounds = np.array([floor, high + summary["spread"]])
         """For each number, the range within which no value is taken for a code."""
+        self.wide_bounds = np.array([2 * low - high, 2 * high - low])
+        """For each number, its range in the source with as much again on either side."""
         self.bin_offsets = BINS * np.arange(len(self.columns))[:, None]
         self.digit_offsets = 3 * np.arange(count)[:, None]
 
@@ -62,8 +77,9 @@ class ColumnLayout:
     def fit(cls, schema: Schema, cells: np.ndarray) -> Self:
         """Choose each number's centre, spread and step from encoded source rows."""
         positions = [p for p in _checked_positions(schema) if schema.columns[p].kind == "number"]
-        scales = np.array([_scales(cells[:, schema.starts[p]]) for p in positions]).reshape(-1, 3)
-        return cls(schema, dict(zip(("centre", "spread", "step"), scales.T.copy(), strict=True)))
+        scales = [_scales(cells[:, schema.starts[position]]) for position in positions]
+        by_name = np.reshape(scales, (-1, len(Scales._fields))).T.copy()
+        return cls(schema, dict(zip(Scales._fields, by_name, strict=True)))
 
     def values(self, cells: np.ndarray) -> np.ndarray:
         """The checked columns of encoded rows, as a new array of columns by rows."""
@@ -81,6 +97,7 @@ class ColumnLayout:
         # fmax and fmin pass over NaN, so every cell has a bin before the special ones are set.
         position = np.fmin(np.fmax(warped / BIN_WIDTH + BINS / 2, FIRST_BIN), BINS - 1)
         bins = position.astype(np.intp)
+        bins[values < self.floor[columns]] = FIRST_BIN
         bins[values == 0] = ZERO
         bins[np.isnan(warped)] = EMPTY
         magnitude = np.abs(standard + (self.centre[columns] / spread).astype(np.float32))
@@ -143,23 +160,37 @@ def _checked_positions(schema: Schema) -> np.ndarray:
     return np.array(numbers + categories, dtype=np.intp)
 
 
-def _scales(values: np.ndarray) -> tuple[float, float, float]:
-    """A winsorised mean and mean deviation, and the power of ten that the values are rounded to."""
+def _scales(values: np.ndarray) -> Scales:
+    """The centre and spread are the winsorised mean and mean absolute deviation."""
     values = values[~np.isnan(values)]
-    if not len(values):
-        return 0.0, 1.0, np.nan
+    if len(values) < 2 * MIN_ROWS:
+        return Scales(0.0, 1.0, np.nan, -np.inf)
     bulk = values.clip(*np.quantile(values, [0.05, 0.95]))
     if bulk.min() == bulk.max():
         bulk = values
     centre = bulk.mean()
     spread = np.abs(bulk - centre).mean() if bulk.min() < bulk.max() else abs(centre) or 1.0
-    nonzero = values[values != 0]
-    nonzero = nonzero[:: len(nonzero) // 256 + 1]
-    if not len(nonzero):
-        return centre, spread, np.nan
+    has_floor = values.min() == 0 and (values == 0).mean() >= 0.02
+    return Scales(centre, spread, _step(values[values != 0]), 0.0 if has_floor else -np.inf)
+
+
+def _step(values: np.ndarray) -> float:
+    """The largest power of ten of which most of the distinct values are multiples."""
+    distinct = np.unique(values[:: len(values) // 512 + 1])
+    if not len(distinct):
+        return np.nan
     # Beyond six significant digits, single precision would take values off the grid.
-    steps = 10.0 ** (np.floor(np.log10(np.median(np.abs(nonzero)))) - np.arange(6))
-    multiples = nonzero / steps[:, None]
-    on_grid = (np.abs(multiples - np.rint(multiples)) < DIGIT_TOLERANCE) & (np.rint(multiples) != 0)
-    fitting = steps[on_grid.mean(axis=1) >= 0.7]
-    return centre, spread, fitting[0] if len(fitting) else np.nan
+    steps = 10.0 ** (np.floor(np.log10(np.median(np.abs(distinct)))) - np.arange(6))
+    multiples = distinct / steps[:, None]
+    whole = np.rint(multiples)
+    on_grid = (np.abs(multiples - whole) < DIGIT_TOLERANCE) & (whole != 0)
+    fitting = np.flatnonzero(on_grid.mean(axis=1) >= 0.7)
+    if not len(fitting):
+        return np.nan
+    # Values that are rounded to significant digits have a step for each order of magnitude.
+    last_digits = on_grid.argmax(axis=0)[on_grid.any(axis=0)]
+    magnitudes = np.floor(np.log10(np.abs(distinct[on_grid.any(axis=0)])))
+    alike_in_digits = np.unique(last_digits + magnitudes, return_counts=True)[1].max()
+    if fitting[0] >= 3 and alike_in_digits > 1.1 * np.bincount(last_digits).max():
+        return np.nan
+    return float(steps[fitting[0]])

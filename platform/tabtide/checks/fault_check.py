@@ -56,8 +56,8 @@ class FaultCheck:
         self.latest_totals = self.drift.totals_of(np.empty((len(layout.names), 0)), None)
         # A detector rebinds its attributes and never writes into them, so a shallow copy is a fork.
         self.detectors: dict[str, Any] = {
-            "coded_cells": CodedCells(),
             "units_and_swaps": UnitsAndSwaps(),
+            "coded_cells": CodedCells(),
             "stuck_columns": StuckColumns(summary["order"]["longest_runs"]),
             "categories": Categories(summary["order"]["always_present"]),
             "noisy_columns": NoisyColumns(len(layout.feature_owners), len(layout.names)),
@@ -169,6 +169,8 @@ class FaultCheck:
         return any(self.layout.names[column] in confirmed for column in finding.columns)
 
     def _repairs(self, finding: Finding) -> bool:
+        if not finding.details.get("certain", True):
+            return False
         return self.settings["repair"] or self._confirmed(finding)
 
     def _repaired(self, batch: CheckedBatch) -> Rows:

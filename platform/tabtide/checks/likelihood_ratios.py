@@ -8,10 +8,12 @@ from tabtide.checks.finding import Finding
 from tabtide.checks.reference import Reference, Scores
 from tabtide.checks.units import is_decimal
 
-MAX_GAIN = 8.0
-"""No single row counts for more nats than this, either way."""
-ROUNDING_COST = 0.7
-"""The most that converted values lose by lying off the grid, since they may have been rounded."""
+GAIN_SCALE = 3.0
+"""Beyond this many nats a cell's gain grows only as its logarithm, since drift has no bound."""
+MAX_SURPRISE = 8.0
+ROUNDING_COST = (0.3, 2.5)
+"""The most that converted values lose by lying off the grid, since they may have been rounded:
+in a column with no autocorrelation, and in a fully autocorrelated one, whose rows prove less."""
 
 
 class Gains(NamedTuple):
@@ -53,15 +55,19 @@ def of_units(
     density, digits, continuous = reference.score_as(
         values, columns, scores.predicted[column, rows]
     )
-    rounded = np.maximum(digits[1:], digits[0] - ROUNDING_COST)
+    rounding_cost = np.interp(reference.autocorrelation[column] ** 2, (0, 1), ROUNDING_COST)
+    off_grid = digits[1:] == reference.log_digits[column, 0]
+    rounded = np.where(off_grid, np.minimum(digits[1:], digits[0]), digits[1:])
+    rounded = np.maximum(rounded, digits[0] - rounding_cost)
     digits[1:] = np.where(is_decimal(factors, offsets)[:, None], digits[1:], rounded)
     surprise = reference.surprise(density + digits, continuous, columns)[1:]
     # Densities are those of log |x|, on which only an offset has a Jacobian.
     both = continuous[0] & continuous[1:]
     stretch = np.divide(given, given - offsets[:, None], out=np.ones(both.shape), where=both)
     density_gain = density[1:] - density[0] + np.log(np.abs(stretch))
-    changed = continuous[0] | continuous[1:]
-    return _bounded(density_gain, digits[1:] - digits[0], surprise, changed)
+    # A zero is the commonest default, and so is no evidence for an offset.
+    changed = np.broadcast_to(continuous[0], both.shape)
+    return _gains(_tempered(density_gain), digits[1:] - digits[0], surprise, changed)
 
 
 def of_swaps(
@@ -85,16 +91,20 @@ def of_swaps(
     given_density, given_digits, _ = reference.score_as(given, columns, predicted)
     shape = (2, count, len(rows))
     same = (given == exchanged) | (np.isnan(given) & np.isnan(exchanged))
-    return _bounded(
-        (density - given_density).reshape(shape).sum(axis=0),
+    return _gains(
+        _tempered(density - given_density).reshape(shape).sum(axis=0),
         (digits - given_digits).reshape(shape).sum(axis=0),
         surprise.reshape(shape).max(axis=0),
         ~same[:count],
     )
 
 
-def _bounded(
+def _tempered(gain: np.ndarray) -> np.ndarray:
+    return GAIN_SCALE * np.arcsinh(gain / GAIN_SCALE)
+
+
+def _gains(
     density: np.ndarray, digits: np.ndarray, surprise: np.ndarray, changed: np.ndarray
 ) -> Gains:
-    total = (density + digits).clip(-MAX_GAIN, MAX_GAIN) * changed
-    return Gains(total, density * changed, np.minimum(surprise, MAX_GAIN), changed)
+    total = (density + digits) * changed
+    return Gains(total, density * changed, np.minimum(surprise, MAX_SURPRISE), changed)

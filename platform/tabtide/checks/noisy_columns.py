@@ -1,120 +1,191 @@
 """Finds a column that holds noise, or whose cells belong to other rows.
 
 Such a column may keep its distribution. What it loses is its correlation with the other columns,
-and with its own previous row, while it varies as much as ever.
+or with its own previous row, while it varies as much as ever.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tabtide.checks.batch import CheckedBatch
+from tabtide.checks.column_layout import ZERO
 from tabtide.checks.finding import Finding
-from tabtide.checks.reference import BLOCK_ROWS
+from tabtide.checks.reference import BLOCK_ROWS, MEMORY_ROWS
+from tabtide.checks.relations import RIDGE
 
 MIN_ROWS = 128
 MIN_CORRELATION = 0.45
 """The least usual correlation with the other columns whose loss can be told from chance."""
-MIN_AUTOCORRELATION = 0.6
+MIN_AUTOCORRELATION = 0.7
 LOST, REGAINED = 0.25, 0.5
 """The shares of its usual correlation below which a column is noise, and above which it heals."""
-OUT_OF_RANGE_SURPRISE = 6.0
+MIN_DEVIATIONS = 2.5
+"""How far the correlation must fall, in standard deviations of those of healthy blocks."""
+PRIOR_DEVIATION = 0.25
+MIN_SCATTER = 4.0
+"""A number with this many times its usual variance, and no autocorrelation, is noise too."""
+MAX_OTHER_SURPRISE = 1.5
+"""If another column has moved by more than this, relations may well have changed with it."""
+MAX_COMMONEST_SHARE = 0.8
+"""A column that mostly holds one value has too few other rows in a block to judge by."""
+MIN_BLAME = 0.1
+"""The difference in misfit that tells which of two columns is the broken one."""
+
+
+class Block(NamedTuple):
+    """For each column, statistics of about the latest `BLOCK_ROWS` sampled rows."""
+
+    variance: np.ndarray
+    """As a multiple of the usual one."""
+    predicted_variance: np.ndarray
+    """That of its prediction from the other columns, as a multiple of the usual one."""
+    residual_variance: np.ndarray
+    """As a multiple of the usual one."""
+    correlation: np.ndarray
+    """With its prediction."""
+    usual_correlation: np.ndarray
+    autocorrelation: np.ndarray
+    """NaN if the rows came one at a time."""
 
 
 class NoisyColumns:
-    """Keeps moving averages over about one block of rows, and compares them with the usual."""
+    """Compares each block's correlations with those of the healthy blocks before it."""
 
     def __init__(self, features: int, columns: int) -> None:
-        self.sums = np.zeros((8, features))
-        """Decayed sums: rows, x, its prediction p, x², p², xp, pairs, and their squared steps."""
+        self.rows, self.pairs = 0.0, 0.0
+        self.sums = np.zeros((6, features))
+        """Decayed sums of x, its prediction p, x², p², xp, and the squared steps within pairs."""
         self.noisy = np.zeros(columns, dtype=bool)
+        self.shortfall = np.full(columns, PRIOR_DEVIATION**2)
+        """The mean square by which healthy blocks' correlation has differed from the usual one."""
+        self.least_autocorrelation = np.ones(columns)
+        """The lowest of recent healthy blocks."""
 
     def state_dict(self) -> dict[str, Any]:
-        """The moving sums, and the columns that are taken for noise."""
-        return {"sums": self.sums, "noisy": self.noisy}
+        """The moving sums, the record of healthy blocks, and the columns taken for noise."""
+        return {
+            "rows": self.rows,
+            "pairs": self.pairs,
+            "sums": self.sums,
+            "noisy": self.noisy,
+            "shortfall": self.shortfall,
+            "least_autocorrelation": self.least_autocorrelation,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from `state_dict`."""
-        self.sums, self.noisy = state["sums"], state["noisy"]
+        self.rows, self.pairs, self.sums = state["rows"], state["pairs"], state["sums"]
+        self.noisy, self.shortfall = state["noisy"], state["shortfall"]
+        self.least_autocorrelation = state["least_autocorrelation"]
 
     def check(self, batch: CheckedBatch) -> None:
         """Make noisy columns absent."""
-        layout, relations = batch.layout, batch.reference.relations
         self._accumulate(batch)
-        rows, pairs = self.sums[0, 0], self.sums[6, 0]
-        if rows < MIN_ROWS or not batch.reference.informed:
+        if self.rows < MIN_ROWS:
             return
-        x, p, xx, pp, xp = self.sums[1:6] / rows
-        moments = [xx - x * x, pp - p * p, xp - x * p, self.sums[7] / max(pairs, 1)]
-        moments += [relations.variance[:, 0], relations.residual_variance[:, 0]]
-        variance, predicted_variance, covariance, steps, usual_variance, usual_residual = (
-            layout.by_column(np.array(moments)) + 1e-6
-        )
-        correlation = covariance / np.sqrt(np.abs(variance * predicted_variance))
-        usual = np.sqrt((1 - usual_residual / usual_variance).clip(0))
-        usual_autocorrelation = batch.reference.order["autocorrelation"]
-        autocorrelation = 1 - steps / (2 * variance) if pairs >= MIN_ROWS / 4 else None
-
-        related = usual > MIN_CORRELATION
-        both_vary = (variance > 0.4 * usual_variance) & (
-            predicted_variance > 0.3 * (usual_variance - usual_residual)
-        )
-        lost = related & both_vary & (correlation < LOST * usual)
-        healed = related & (correlation > REGAINED * usual)
-        slow = usual_autocorrelation > MIN_AUTOCORRELATION
-        if autocorrelation is None:
-            lost &= ~slow
-        else:
-            smooth = autocorrelation > REGAINED * usual_autocorrelation
-            rough = slow & (autocorrelation < LOST) & (variance > 0.1 * usual_variance)
-            # If the rows were shuffled, every slow column would be rough.
-            in_order = (slow & smooth & (variance > 1e-3 * usual_variance)).sum() > rough.sum()
-            lost = (lost & (autocorrelation < 2 * LOST)) | (rough & in_order & ~healed)
-            healed |= slow & smooth
-        self.noisy = self.noisy & ~healed & (related | slow) & batch.open
-        lost &= batch.open & ~self.noisy
-        self._remove(batch, self.noisy)
-        if lost.any() and not self.noisy.any():
+        block = self._block(batch)
+        lost, healed = self._compare(batch, block)
+        self.noisy = self.noisy & ~healed & batch.open
+        lost &= batch.open & batch.healthy
+        if lost.any() and not self.noisy.any() and batch.reference.informed:
             self._blame(batch, np.flatnonzero(lost))
+        self._remove(batch)
+
+        rate = batch.healthy * (1 - np.exp(-len(batch) / (2 * MEMORY_ROWS)))
+        squares = (block.usual_correlation - block.correlation) ** 2
+        self.shortfall = self.shortfall + rate * (squares - self.shortfall)
+        observed = np.where(batch.healthy & (block.variance > 0.1), block.autocorrelation, 1)
+        self.least_autocorrelation = np.fmin(self.least_autocorrelation + rate / 8, observed)
 
     def repair_earlier(self, batch: CheckedBatch) -> None:
         """Make absent the columns that are noise now, since no single row shows that it is."""
-        self._remove(batch, self.noisy & batch.open)
-
-    def _blame(self, batch: CheckedBatch, suspects: np.ndarray) -> None:
-        """Of the columns that lost their relation, remove the one whose removal mends the rest."""
-        misfits = [_misfit_without(batch, column) for column in suspects.tolist()]
-        order = np.argsort(misfits)
-        if len(suspects) > 1 and misfits[order[1]] - misfits[order[0]] < 0.1:
-            batch.healthy[suspects] = False  # of two columns related only to each other, either
-            return
-        self.noisy = np.arange(len(self.noisy)) == suspects[order[0]]
-        self._remove(batch, self.noisy)
-
-    @staticmethod
-    def _remove(batch: CheckedBatch, noisy: np.ndarray) -> None:
-        for column in np.flatnonzero(noisy).tolist():
-            batch.remove(Finding("noise", (column,)), batch.rows_between(0))
-            batch.open[column] = False
+        self._remove(batch)
 
     def _accumulate(self, batch: CheckedBatch) -> None:
         x, p = batch.scores.features, batch.scores.predicted
         count = x.shape[1]
-        steps = x[:, 1::2] - x[:, : count - count % 2 : 2]
-        sums = np.empty_like(self.sums)
-        sums[0], sums[6] = count, count // 2
-        sums[1], sums[2] = x.sum(axis=1), p.sum(axis=1)
-        for line, (left, right) in {3: (x, x), 4: (p, p), 5: (x, p), 7: (steps, steps)}.items():
-            sums[line] = np.einsum("ij,ij->i", left, right)
-        self.sums = self.sums * (1 - count / BLOCK_ROWS) + sums
+        steps = x[:, 1::2] - x[:, :-1:2]
+        products = [np.vecdot(a, b) for a, b in ((x, x), (p, p), (x, p), (steps, steps))]
+        decay = 1 - count / BLOCK_ROWS
+        self.sums = decay * self.sums + np.array([x.sum(axis=1), p.sum(axis=1), *products])
+        self.rows, self.pairs = decay * self.rows + count, decay * self.pairs + count // 2
+
+    def _block(self, batch: CheckedBatch) -> Block:
+        relations = batch.reference.relations
+        x, p, xx, pp, xp = self.sums[:5] / self.rows
+        usual_explained = relations.variance[:, 0] - relations.residual_variance[:, 0]
+        by_feature = [xx - x * x, pp - p * p, xp - x * p, relations.variance[:, 0], usual_explained]
+        sums = batch.layout.by_column(np.array([*by_feature, self.sums[5]]))
+        variance, predicted, _, usual_variance, usual_predicted, steps = np.maximum(sums, 1e-6)
+        pairs = self.pairs if self.pairs >= MIN_ROWS / 4 else np.nan
+        return Block(
+            variance=variance / usual_variance,
+            predicted_variance=predicted / usual_predicted,
+            residual_variance=(variance + predicted - 2 * sums[2])
+            / np.maximum(usual_variance - usual_predicted, 1e-6),
+            correlation=(sums[2] / np.sqrt(variance * predicted)).clip(-1, 1),
+            usual_correlation=np.sqrt(usual_predicted / usual_variance),
+            autocorrelation=1 - steps / (2 * pairs * variance),
+        )
+
+    def _compare(self, batch: CheckedBatch, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        """Masks of the columns that look like noise, and of those that look healthy."""
+        reference, usual = batch.reference, block.usual_correlation
+        related = usual > MIN_CORRELATION
+        sparse = reference.shares.max(axis=1) > MAX_COMMONEST_SHARE
+        slow = (reference.autocorrelation > MIN_AUTOCORRELATION) & ~sparse
+        smooth = block.autocorrelation > REGAINED * np.maximum(reference.autocorrelation, 0.8)
+        jagged = np.abs(block.autocorrelation) < LOST
+
+        threshold = np.minimum(LOST * usual, usual - MIN_DEVIATIONS * np.sqrt(self.shortfall))
+        unrelated = related & (block.correlation < threshold) & ~smooth & (jagged | ~slow)
+        unrelated &= (block.variance > 0.4) & (block.predicted_variance > 0.3) & ~sparse
+        # Selecting rows by another column lowers the correlation too, but not the fit.
+        unrelated &= block.residual_variance > np.minimum(block.variance, 1) / (1 - 0.9 * usual**2)
+
+        rough = slow & jagged & (block.variance > 0.1) & (self.least_autocorrelation > 0.4)
+        rough &= block.correlation < np.maximum(REGAINED * usual, LOST)
+        # If the rows themselves were reordered, other slow columns would be rough too.
+        varying = slow & (block.variance > 1e-3)
+        in_order = (varying & smooth).sum() >= max(2, 0.6 * varying.sum())
+        rough &= in_order and reference.rows_seen >= BLOCK_ROWS
+
+        scattered = (block.variance > MIN_SCATTER) & ~sparse
+        scattered[batch.layout.categories] = False
+        scattered &= reference.shares[:, ZERO] < 0.5
+
+        regained = (related & (block.correlation > REGAINED * usual)) | (slow & smooth)
+        healed = (regained | ~(related | slow)) & ~scattered
+        return unrelated | rough | (scattered & jagged), healed
+
+    def _blame(self, batch: CheckedBatch, suspects: np.ndarray) -> None:
+        """Of the columns that lost their relation, choose the one whose removal mends the rest."""
+        misfits = [_misfit_without(batch, column) for column in suspects.tolist()]
+        order = np.argsort(misfits)
+        column = suspects[order[0]]
+        if np.delete(batch.marginal_surprise, column).max(initial=0) > MAX_OTHER_SURPRISE:
+            return
+        if len(suspects) > 1 and misfits[order[1]] - misfits[order[0]] < MIN_BLAME:
+            # Of two columns that are related only to each other, either may be broken.
+            for either in suspects[order[:2]].tolist():
+                batch.report(Finding("noise", (either,), {"certain": False}))
+            return
+        self.noisy = np.arange(len(self.noisy)) == column
+
+    def _remove(self, batch: CheckedBatch) -> None:
+        for column in np.flatnonzero(self.noisy & batch.open).tolist():
+            batch.remove(Finding("noise", (column,)), batch.rows_between(0))
+            batch.open[column] = False
 
 
 def _misfit_without(batch: CheckedBatch, column: int) -> float:
-    """The mean squared Mahalanobis distance of the other columns, less their number of features."""
+    """The other columns' mean squared Mahalanobis distance, less what healthy rows would have."""
     layout, relations = batch.layout, batch.reference.relations
     kept = np.flatnonzero(layout.feature_owners[: layout.related] != column)
+    covariance = relations.covariance[np.ix_(kept, kept)]
+    precision = np.linalg.inv(covariance)
     centred = batch.scores.features[kept] - relations.mean[kept]
-    whitened = np.linalg.solve(relations.covariance[np.ix_(kept, kept)], centred)
-    own = layout.by_column((layout.feature_owners == column).astype(float))[column]
-    ranks = len(kept) + (own > 1) * (own == len(getattr(layout.columns[column], "levels", ())))
-    return float((centred * whitened).sum(axis=0).mean() - ranks)
+    ridge = covariance.diagonal() * RIDGE / (1 + RIDGE)
+    healthy = len(kept) - precision.diagonal() @ ridge
+    return float((centred * (precision @ centred)).sum(axis=0).mean() - healthy)

@@ -7,6 +7,7 @@ equal weight. Arrays are columns by rows throughout, with the numbers before the
 """
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,8 @@ from tabtide.checks.column_layout import (
     Columns,
 )
 from tabtide.checks.relations import Relations
+from tabtide.data.columns import Number
+from tabtide.data.privacy import MIN_ROWS
 from tabtide.data.schema import Schema
 from tabtide.data.source import Source
 
@@ -31,11 +34,11 @@ BLOCK_ROWS = 256
 """The rows over which a column's spread, mix of levels and relations are measured."""
 MEMORY_ROWS = 1024
 """The weight of a healthy row falls by a factor of e over this many later rows."""
-MIN_BIN_ROWS = 5
-"""A bin with fewer source rows is stored as empty, so that it points to no one."""
+LEVEL_ROWS = 8
+"""A column's latest level is its average over about this many rows."""
 MIN_PROBABILITY = 1e-3
 """The least probability of a zero, an empty cell, or a category's level."""
-MIN_DIGIT_PROBABILITY = 0.02
+MIN_DIGIT_PROBABILITY = np.array([0.02, 0.1, 0.1])
 USUAL_ATOM_SCORE = -1.5
 """A zero or an empty cell surprises by as much as its log-probability falls below this."""
 
@@ -76,6 +79,8 @@ class Reference:
         self.order = summary.get("order", {})
         self.recent = {name: np.zeros_like(mean) for name, mean in self.source.items()}
         self.rows_seen = 0
+        self.level = np.full(self.layout.number_count, np.nan)
+        """The average of each number's latest healthy values, as a feature."""
         self._estimate()
 
     @property
@@ -85,11 +90,12 @@ class Reference:
 
     def state_dict(self) -> dict[str, Any]:
         """The decayed sums over the healthy stream."""
-        return {"recent": dict(self.recent), "rows_seen": self.rows_seen}
+        return {"recent": dict(self.recent), "level": self.level, "rows_seen": self.rows_seen}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from `state_dict`."""
         self.recent, self.rows_seen = dict(state["recent"]), state["rows_seen"]
+        self.level = state["level"]
         self._estimate()
 
     def score(self, values: np.ndarray, absent: np.ndarray | None = None) -> Scores:
@@ -162,6 +168,11 @@ class Reference:
             for name, mean in self.source.items()
         }
         self.rows_seen += rows
+        numbers = self.layout.numbers
+        latest = scores.features[numbers, -LEVEL_ROWS:]
+        previous = self.level if self.rows_seen > rows else self.relations.mean[numbers, 0]
+        level = previous + (latest.mean(axis=1) - previous) * latest.shape[1] / LEVEL_ROWS
+        self.level = np.where(healthy[numbers], level, previous)
         self._estimate()
 
     def _estimate(self) -> None:
@@ -177,6 +188,20 @@ class Reference:
         self.log_digits = np.log(digits / digits.sum(axis=1, keepdims=True) + MIN_DIGIT_PROBABILITY)
         self.usual = pooled["score"][0] / (pooled["score"][1] + 1e-6)
         self.relations = Relations(self.layout, pooled["moments"])
+        vars(self).pop("autocorrelation", None)
+
+    @cached_property
+    def autocorrelation(self) -> np.ndarray:
+        """Each column's lag-1 autocorrelation, in the source or the stream if that is higher."""
+        pairs, steps, _ = self.recent["pairs"]
+        variance = self.layout.by_column(self.relations.variance[:, 0])
+        recent = 1 - (steps + 0.02 * variance) / (2 * variance * (pairs + 0.01))
+        return np.maximum(self.order["autocorrelation"], recent).clip(0, 1)
+
+    def repeat_share(self, column: int) -> float:
+        """The share of cells that equal the one before, in the source or the stream if higher."""
+        pairs, _, repeats = np.array([self.source["pairs"], self.recent["pairs"]])[..., column].T
+        return float((repeats / (pairs + 0.01)).max())
 
 
 def _statistics(layout: ColumnLayout, scores: Scores, healthy: np.ndarray) -> dict[str, np.ndarray]:
@@ -188,12 +213,27 @@ def _statistics(layout: ColumnLayout, scores: Scores, healthy: np.ndarray) -> di
     features = scores.features
     if not healthy.all():
         features = np.where(healthy[layout.feature_owners, None], features, scores.predicted)
+    paired = features.shape[1] // 2 * 2
+    steps = features[:, 1:paired:2] - features[:, :paired:2]
+    repeats = scores.values[:, 1:paired:2] == scores.values[:, :paired:2]
+    squared_steps = layout.by_column(np.einsum("ij,ij->i", steps, steps))
+    pairs = [np.full(columns, paired // 2), squared_steps, repeats.sum(axis=1)]
     return {
+        "pairs": np.array(pairs) * healthy,
         "bins": bins.reshape(columns, BINS) * healthy[:, None],
         "digits": np.bincount(digits, minlength=3 * numbers).reshape(numbers, 3),
         "score": np.array([(scores.log_likelihood * counted).sum(axis=1), counted.sum(axis=1)]),
         "moments": Relations.moments(layout, features),
     }
+
+
+def mean_log_step(values: np.ndarray) -> np.ndarray:
+    """For each line, the mean log distance between the two cells of a pair, where they differ."""
+    steps = np.abs(values[:, 1::2] - values[:, :-1:2])
+    differ = steps > 0
+    total = np.log(steps, out=np.zeros(steps.shape), where=differ).sum(axis=1)
+    count = differ.sum(axis=1)
+    return np.where(count >= MIN_ROWS, total / count.clip(1), np.nan)
 
 
 def prepare(source: Source) -> dict[str, Any]:
@@ -214,8 +254,7 @@ def summary_of(schema: Schema, summaries: Mapping[str, Any]) -> dict[str, Any]:
 def from_schema(schema: Schema) -> dict[str, Any]:
     """A vague summary, for a model that has none, which the stream soon outweighs.
 
-    Numbers are drawn from the beta distribution with the schema's range, mean and deviation, and
-    categories from Zipf's law, since the schema lists levels from the commonest down.
+    Categories are drawn from Zipf's law, since the schema lists levels from the commonest down.
     """
     rng = np.random.default_rng(0)
     count = 2 * BLOCK_ROWS
@@ -225,19 +264,36 @@ def from_schema(schema: Schema) -> dict[str, Any]:
             shares = 1 / np.arange(1, len(column.levels) + 1)
             cells[:, start] = rng.choice(len(shares), count, p=shares / shares.sum())
         elif column.kind == "number":
-            span = (column.high - column.low) or 1.0
-            mean = np.clip((column.mean - column.low) / span, 0.01, 0.99)
-            concentration = max(mean * (1 - mean) / (column.scale / span) ** 2 - 1, 0.1)
-            draws = rng.beta(mean * concentration, (1 - mean) * concentration, count)
-            cells[:, start] = column.low + span * draws.round(3)
+            cells[:, start] = _plausible_numbers(column, count, rng)
             if column.has_empties:
                 cells[::4, start] = np.nan
     summary = _summarise(schema, cells)
-    summary["layout"]["step"][:] = np.nan
-    summary["statistics"]["digits"][:] = [1, 0, 0]
+    whole = summary["layout"]["step"] >= 1
+    summary["layout"]["step"] = np.where(whole, 1.0, np.nan)
+    summary["statistics"]["digits"][:] = np.where(whole[:, None], [0.02, 0.06, 0.02], [0.1, 0, 0])
+    summary["order"]["log_step"][:] = np.nan
     summary["order"]["tie_probability"][:] = 1
     summary["order"]["always_present"][:] = False
     return summary | {"weight": 0.3, "from_rows": False}
+
+
+def _plausible_numbers(column: Number, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Draws with the column's range, mean and deviation: beta, or if very skewed, exponential."""
+    span = (column.high - column.low) or 1.0
+    mean = np.clip((column.mean - column.low) / span, 1e-4, 0.99)
+    variance = (column.scale / span) ** 2
+    is_flag = variance >= 0.9 * mean * (1 - mean)
+    if variance > 1.5 * mean**2 and not is_flag:
+        share_above_low = max(2 * mean**2 / (variance + mean**2), 0.1)
+        draws = rng.exponential((variance + mean**2) / (2 * mean), count)
+        draws = draws.clip(max=1) * (rng.random(count) < share_above_low)
+    else:
+        concentration = max(mean * (1 - mean) / variance - 1, 0.01)
+        mean = max(mean, 0.05)
+        draws = rng.beta(mean * concentration, (1 - mean) * concentration, count).round(3)
+    values = column.low + span * draws
+    whole_bounds = float(column.low).is_integer() and float(column.high).is_integer()
+    return np.ceil(values) if whole_bounds and (span > 1 or is_flag) else values
 
 
 def _summarise(schema: Schema, cells: np.ndarray) -> dict[str, Any]:
@@ -267,12 +323,12 @@ def _summarise(schema: Schema, cells: np.ndarray) -> dict[str, Any]:
 
 def _without_rare_bins(counts: np.ndarray) -> np.ndarray:
     """Empty the rare bins, and spread their rows evenly between the first and last common one."""
-    common = counts >= MIN_BIN_ROWS
+    common = counts >= MIN_ROWS
     common[:, [ZERO, EMPTY]] = False
     between = np.maximum.accumulate(common, axis=1)
     between &= np.maximum.accumulate(common[:, ::-1], axis=1)[:, ::-1]
     between[~between.any(axis=1), BINS // 2 - 8 : BINS // 2 + 8] = True
-    kept = np.where(counts >= MIN_BIN_ROWS, counts, 0)
+    kept = np.where(counts >= MIN_ROWS, counts, 0)
     removed = (counts - kept).sum(axis=1, keepdims=True)
     return kept + between * removed / between.sum(axis=1, keepdims=True)
 
@@ -298,6 +354,7 @@ def _order_statistics(layout: ColumnLayout, scores: Scores) -> dict[str, np.ndar
         "longest_runs": np.array(longest, dtype=np.int64).reshape(-1, 2),
         "tie_probability": np.array(ties),
         "levels": np.array(levels),
+        "log_step": mean_log_step(scores.values[layout.numbers]),
         "autocorrelation": lagged / (variance + 1e-9),
         "always_present": always_present,
     }

@@ -4,43 +4,53 @@ Evidence comes from the name and from the cells. A hint from each is enough, and
 either, unless the cells cannot be read as the absent column at all.
 """
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from difflib import SequenceMatcher
 from enum import IntEnum
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from tabtide.checks.spelling import is_among, words
 from tabtide.data.columns import Category, Column, Date, Number, fold
 from tabtide.data.numbers import as_text, numbers
+from tabtide.data.privacy import MIN_ROWS, coarse
 from tabtide.data.source import Source
 from tabtide.errors import TabtideError
 
 KEY = "absence/quantiles"
-LEVELS = np.linspace(0.05, 0.95, 19)
+PROBABILITIES = np.linspace(0.05, 0.95, 19)
 MIN_SIMILARITY = 0.8
-MIN_STEM = 4
 MIN_CELLS = 30
 """Fewer numbers than this may match by chance."""
 MAX_CELLS = 1000
-_WORD = re.compile(r"\d+|[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+")
-_ANSWERS = {"yes", "no", "y", "n", "t", "f", "unknown", "other"}
-_COMMONPLACE = [(0, 1), (0.5, 12**-0.5)]
-"""The mean and the deviation of a standardised column and of a uniform share."""
+_GENERIC_LEVELS = {"yes", "no", "y", "n", "t", "f", "unknown", "other"}
+_GENERIC_MOMENTS = [(0, 1), (0.5, 12**-0.5)]
+"""The mean and the standard deviation of a standardised column and of a uniform share."""
 
 
 def prepare(source: Source) -> dict[str, np.ndarray]:
     """The quantiles of each column of numbers."""
     schema, cells = source.schema, source.train.sample(20 * MAX_CELLS).rows.cells
-    values = {
-        column.name: cells[:, start][~np.isnan(cells[:, start])]
-        for column, start in zip(schema.columns, schema.starts, strict=True)
-        if isinstance(column, Number)
-    }
-    return {k: np.quantile(v, LEVELS, method="inverted_cdf") for k, v in values.items() if len(v)}
+    quantiles = {}
+    for column, start in zip(schema.columns, schema.starts, strict=True):
+        values = cells[:, start]
+        values = np.sort(values[~np.isnan(values)])
+        if isinstance(column, Number) and len(values):
+            quantiles[column.name] = _anonymous_quantiles(values)
+    return quantiles
+
+
+def _anonymous_quantiles(ordered: np.ndarray) -> np.ndarray:
+    """The quantiles of sorted values, rounded wherever few rows share the exact one."""
+    exact = np.quantile(ordered, PROBABILITIES, method="inverted_cdf")
+    rows = ordered.searchsorted(exact, "right") - ordered.searchsorted(exact, "left")
+    # The grid comes from the lower half, so that a skewed column keeps its resolution.
+    low, median = exact[0], exact[len(exact) // 2]
+    rounded = coarse(exact, low, median if median > low else exact[-1])
+    return np.where(rows >= MIN_ROWS, exact, rounded)
 
 
 class Evidence(IntEnum):
@@ -67,30 +77,30 @@ class UnknownColumn:
 
     def _evidence(self, column: Column) -> int:
         if self.cells.empty:
-            cells = Evidence.NONE
+            of_cells = Evidence.NONE
         elif isinstance(column, Category):
-            cells = self._as_category(column)
+            of_cells = self._as_category(column)
         elif isinstance(column, Date):
-            cells = self._as_date(column)
+            of_cells = self._as_date(column)
         else:
-            cells = self._as_number(column)
-        return cells + _names(self.header, column.name)
+            of_cells = self._as_number(column)
+        return of_cells + _name_evidence(self.header, column.name)
 
     @cached_property
-    def _counts(self) -> Counter[object]:
+    def _level_counts(self) -> Counter[object]:
         return Counter(map(fold, as_text(self.cells)))
 
     def _as_category(self, column: Category) -> Evidence:
         levels = set(map(fold, column.levels))
-        known = {level: count for level, count in self._counts.items() if level in levels}
-        if levels == {None}:  # a model that was wrapped without rows knows only names
+        known = {level: count for level, count in self._level_counts.items() if level in levels}
+        if levels <= {None}:  # a wrapped model may know only the column's name
             return Evidence.NONE
         if sum(known.values()) <= len(self.cells) / 2:
             return Evidence.NONE if known else Evidence.AGAINST
         # Numbers, booleans and answers such as yes and no are shared by unrelated columns.
         names = {level for level in known if isinstance(level, str)}
         varied = len(known) > 1 or len(self.cells) < MIN_CELLS
-        return Evidence.MATCH if varied and names - _ANSWERS else Evidence.HINT
+        return Evidence.MATCH if varied and names - _GENERIC_LEVELS else Evidence.HINT
 
     def _as_date(self, column: Date) -> Evidence:
         if len(self._numbers):
@@ -111,52 +121,50 @@ class UnknownColumn:
         return np.sort(values[~np.isnan(values)])
 
     @cached_property
-    def _counts_rows(self) -> bool:
+    def _is_row_number(self) -> bool:
         return len(self._numbers) > 2 and bool((np.diff(self._numbers) == 1).all())
 
     def _as_number(self, column: Number) -> Evidence:
-        if not len(values := self._numbers):
+        values = self._numbers
+        if not len(values):
             return Evidence.AGAINST
-        if self._counts_rows or (quantiles := self.quantiles.get(column.name)) is None:
+        quantiles = self.quantiles.get(column.name)
+        if self._is_row_number or quantiles is None:
             return Evidence.NONE
         # The Kolmogorov-Smirnov distance, at the source's quantiles.
-        below, up_to = (values.searchsorted(quantiles, s) / len(values) for s in ("left", "right"))
-        distance = np.maximum(below - LEVELS, LEVELS - up_to).max()
-        commonplace = len(set(quantiles)) <= 2 or any(
+        share_below = values.searchsorted(quantiles, "left") / len(values)
+        share_up_to = values.searchsorted(quantiles, "right") / len(values)
+        distance = np.maximum(share_below - PROBABILITIES, PROBABILITIES - share_up_to).max()
+        is_generic = len(set(quantiles)) <= 2 or any(
             abs(column.mean - mean) < 0.2 * scale and abs(column.scale - scale) < 0.2 * scale
-            for mean, scale in _COMMONPLACE
+            for mean, scale in _GENERIC_MOMENTS
         )
-        luck = len(values) ** -0.5
-        if distance < 0.04 + 1.1 * luck and len(values) >= MIN_CELLS and not commonplace:
+        sampling_error = len(values) ** -0.5
+        if distance < 0.04 + 1.1 * sampling_error and len(values) >= MIN_CELLS and not is_generic:
             return Evidence.MATCH
-        return Evidence.HINT if distance < min(0.3 + luck, 0.8) else Evidence.NONE
+        return Evidence.HINT if distance < min(0.3 + sampling_error, 0.8) else Evidence.NONE
 
 
-def _names(header: str, name: str) -> Evidence:
-    theirs, ours = _words(header), _words(name)
-    digits = [{word for word in words if word.isdecimal()} for words in (theirs, ours)]
-    if not (theirs and ours) or (all(digits) and not digits[1] <= digits[0]):
-        return Evidence.NONE  # sensor_1 and sensor_2 are siblings
-    if all(_among(word, theirs) for word in ours):
+def _name_evidence(header: str, name: str) -> Evidence:
+    """What a table's header says for its being the model's column `name`."""
+    header_words, name_words = words(header), words(name)
+    if not header_words or not name_words:
+        return Evidence.NONE
+    header_numbers = {word for word in header_words if word.isdecimal()}
+    name_numbers = {word for word in name_words if word.isdecimal()}
+    if header_numbers and not name_numbers <= header_numbers:
+        return Evidence.NONE  # sensor_1 and sensor_2 are different columns
+    if all(is_among(word, header_words) for word in name_words):
         return Evidence.MATCH
-    short, long = sorted(map("".join, (theirs, ours)), key=len)
+    short, long = sorted(("".join(header_words), "".join(name_words)), key=len)
     # Misspellings and abbreviations keep their first letter, and `wage` is not `age`.
     if short[0] == long[0]:
         if SequenceMatcher(None, short, long).ratio() >= MIN_SIMILARITY:
             return Evidence.MATCH
         letters = iter(long)
-        if len(short) > 1 and all(letter in letters for letter in short):
+        is_subsequence = all(letter in letters for letter in short)
+        if len(short) > 1 and is_subsequence:
             return Evidence.HINT
-    shared = any(_among(word, theirs) for word in ours if len(word) > 2 or word.isdecimal())
-    return Evidence.HINT if shared else Evidence.NONE
-
-
-@lru_cache(maxsize=16_384)
-def _words(name: str) -> tuple[str, ...]:
-    return tuple(word.casefold().lstrip("0") or "0" for word in _WORD.findall(name))
-
-
-def _among(word: str, others: tuple[str, ...]) -> bool:
-    """Whether a word is among the others, perhaps cut short or written out."""
-    pairs = (sorted((word, other), key=len) for other in others)
-    return any(a == b or (len(a) >= MIN_STEM and b.startswith(a)) for a, b in pairs)
+    telling_words = [word for word in name_words if len(word) > 2 or word.isdecimal()]
+    shares_word = any(is_among(word, header_words) for word in telling_words)
+    return Evidence.HINT if shares_word else Evidence.NONE

@@ -21,6 +21,10 @@ RUN_FACTOR = 3
 RARE_SHARE = 0.005
 MAX_TIE_PROBABILITY = 0.01
 """A number whose values tie more rarely than this is continuous, and selects no group of rows."""
+MAX_DEFAULT_SHARE = 0.8
+MIN_EFFECTIVE_ROWS = 32
+SLOW = 0.9
+"""The autocorrelation above which a column may rest at one value for long."""
 MIN_STANDARD_ERRORS = 4.0
 _FINGERPRINT_MODULUS = 65521
 
@@ -34,7 +38,11 @@ class StuckColumns:
         self.length = np.zeros(len(longest_runs), dtype=np.int64)
         self.fingerprint = np.full(len(longest_runs), -1)
         """A hash of the value of each run, from which the value cannot be read."""
+        self.kind = np.zeros(len(longest_runs), dtype=np.int64)
+        """For each run, its position in the second axis of `longest`."""
         self.stuck = np.zeros(len(longest_runs), dtype=bool)
+        self.is_sorted = np.zeros(len(longest_runs), dtype=bool)
+        """Whether the current run is the end of a sorted column."""
         self.stuck_at = np.full(len(longest_runs), -1)
         """The hash of the value at which each column was last stuck, or -1."""
         self.prediction_sum = np.zeros(len(longest_runs))
@@ -46,15 +54,18 @@ class StuckColumns:
             "longest": self.longest,
             "length": self.length,
             "fingerprint": self.fingerprint,
+            "kind": self.kind,
             "stuck": self.stuck,
+            "is_sorted": self.is_sorted,
             "stuck_at": self.stuck_at,
             "prediction_sum": self.prediction_sum,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from `state_dict`."""
-        self.longest, self.length = state["longest"], state["length"]
+        self.longest, self.length, self.kind = state["longest"], state["length"], state["kind"]
         self.fingerprint, self.stuck = state["fingerprint"], state["stuck"]
+        self.is_sorted = state["is_sorted"]
         self.stuck_at, self.prediction_sum = state["stuck_at"], state["prediction_sum"]
 
     def check(self, batch: CheckedBatch) -> None:
@@ -72,21 +83,26 @@ class StuckColumns:
         for column in np.flatnonzero(self.stuck & continued & ~unbroken & batch.open).tolist():
             stop = int(changes[column, 1:].argmax()) + 1
             self._remove(batch, column, batch.rows_between(0, stop), batch.given[column, 0])
+        self._learn_runs(changes, continued, ~unbroken & ~self.stuck)
         at_default = np.nan_to_num(batch.given[:, -1]) == 0
         kind = np.where(at_default, 0, 1)
         self.length = np.where(unbroken, self.length + count, trailing)
-        self.fingerprint, self.stuck = last, self.stuck & unbroken
+        self.fingerprint, self.kind, self.stuck = last, kind, self.stuck & unbroken
         self.prediction_sum = self.prediction_sum * unbroken
+        self.is_sorted = self.is_sorted & unbroken
 
         longest = self.longest[every_column, kind]
         too_long = self.length >= np.maximum(RUN_FACTOR * longest, MIN_RUN)
-        for column in np.flatnonzero((too_long | self.stuck) & batch.open).tolist():
+        for column in np.flatnonzero(
+            (too_long | self.stuck) & batch.open & ~self.is_sorted
+        ).tolist():
             start = count - trailing[column]
-            if self.stuck[column] or self._is_stuck(batch, column, start):
+            if not self.stuck[column] and _ends_a_sorted_column(batch.given[column], start):
+                self.is_sorted = self.is_sorted | (every_column == column)
+            elif self.stuck[column] or self._is_stuck(batch, column, start):
                 self.stuck[column] = True
                 self._remove(batch, column, batch.rows_between(start), batch.given[column, -1])
         self.stuck_at = np.where(self.stuck, last, self.stuck_at)
-        self._learn_runs(batch, changes, trailing)
 
     def repair_earlier(self, batch: CheckedBatch) -> None:
         """Make absent the cells that hold the value at which their column is or was stuck."""
@@ -99,14 +115,14 @@ class StuckColumns:
             if rows.mean() > (1 + share) / 2 or rows.mean() > 2 * share:
                 self._remove(batch, column, rows, values[rows][0])
 
-    def _learn_runs(self, batch: CheckedBatch, changes: np.ndarray, trailing: np.ndarray) -> None:
-        """Note the long runs that lie wholly within the batch, since those have healed alone."""
-        for column in np.flatnonzero(changes.sum(axis=1) * MIN_RUN < len(batch) - trailing):
-            starts = np.flatnonzero(changes[column])
-            if len(starts) > 2:
-                kinds = np.where(np.nan_to_num(batch.given[column, starts[1:-1]]) == 0, 0, 1)
-                self.longest = self.longest.copy()
-                np.maximum.at(self.longest[column], kinds, np.diff(starts[1:]))
+    def _learn_runs(self, changes: np.ndarray, continued: np.ndarray, ended: np.ndarray) -> None:
+        """Note the lengths of the earlier batch's runs that have ended without being stuck."""
+        every_column = np.arange(len(changes))
+        leading = np.roll(changes, -1, axis=1).argmax(axis=1) + 1
+        lengths = (self.length + leading * continued) * ended
+        longest = self.longest.copy()
+        longest[every_column, self.kind] = np.maximum(longest[every_column, self.kind], lengths)
+        self.longest = longest
 
     def _remove(self, batch: CheckedBatch, column: int, rows: np.ndarray, code: float) -> None:
         value = batch.layout.columns[column].decode(np.array([code])).tolist()[0]
@@ -119,22 +135,27 @@ class StuckColumns:
         value, length = batch.given[column, -1], self.length[column]
         is_number = column < layout.number_count
         others = np.delete(self.length, column)
-        if len(others) and np.median(others) >= length:
+        if len(others) and np.quantile(others, 0.25) >= min(length, MIN_SELECTED_RUN):
             return False  # most columns are constant, as when one row is sent again and again
         if not is_number and np.isnan(value):
             return False  # unknown levels are a matter of recoding, and are not read anyway
+        if np.isnan(value) and layout.columns[column].has_empties and length < MIN_SELECTED_RUN:
+            return False
         share = reference.share_near(column, value)
         is_default = is_number and (value == 0 or np.isnan(value))
         if is_default and share < RARE_SHARE:
             return reference.informed or not layout.columns[column].low <= value
+        order_is_known = batch.order_is_known()
         if is_number and not is_default:
-            if reference.order["tie_probability"][column] < MAX_TIE_PROBABILITY:
-                return bool(length >= 2 * MIN_RUN) and not _is_sorted(batch.given[column])
-            cell, index = np.array([[value]]), np.array([column])
-            digits = layout.digit_classes(cell, index).item()
-            if reference.log_digits[column, digits] < -3.5 and digits == 0:
+            ties = reference.order["tie_probability"][column] * (1 if order_is_known else 10)
+            if ties < MAX_TIE_PROBABILITY and reference.repeat_share(column) < 0.25:
+                return bool(length >= 2 * MIN_RUN)
+            digits = layout.digit_classes(np.array([[value]]), np.array([column])).item()
+            if digits == 0 and reference.log_digits[column, 0] < -3.5:
                 return True  # off the column's grid, as its mean is
-        if share < RARE_SHARE or not reference.informed or _is_sorted(batch.given[column]):
+        if not is_default and reference.autocorrelation[column] > SLOW:
+            return False  # a slow column rests at a level for any length of time
+        if share < RARE_SHARE or not order_is_known:
             return False  # a new level of a discrete column, such as the next year
         return self._is_not_selection(batch, column, start, share, is_default)
 
@@ -148,28 +169,33 @@ class StuckColumns:
         relations, length = reference.relations, self.length[column]
         was_mixed = reference.rows_seen - (length - len(batch)) >= MEMORY_ROWS // 2
         plain_default = is_default and was_mixed and reference.order["levels"][column] > 2
+        plain_default &= reference.autocorrelation[column] < SLOW and share < MAX_DEFAULT_SHARE
         if feature is None or not in_run.any():
             return False
         mean, variance = relations.mean[feature, 0], relations.variance[feature, 0]
         offset = scores.predicted[feature, in_run].mean() - mean
         self.prediction_sum[column] += offset * (len(batch) - start)
         if length < MIN_SELECTED_RUN or -length * np.log(min(share, 0.999)) < 30:
+            batch.healthy[column] &= length >= MIN_SELECTED_RUN
             return False
-        batch.healthy[column] = False
 
         # Among rows that are selected by the value, the prediction moves by R² times its offset.
         explained = max(1 - relations.residual_variance[feature, 0] / variance, 1e-3)
         expected = explained * (scores.features[feature, -1] - mean)
-        error = np.sqrt(explained * variance / min(length, BLOCK_ROWS))
+        steps = scores.predicted[feature, 1::2] - scores.predicted[feature, :-1:2]
+        independence = (steps**2).sum() / (2 * max(len(steps), 1) * explained * variance)
+        effective_rows = max(min(length, BLOCK_ROWS) * min(independence, 1), MIN_EFFECTIVE_ROWS)
+        error = np.sqrt(explained * variance / effective_rows)
         support = self.prediction_sum[column] / length / (expected or 1e-9)
         decisive = abs(expected) > MIN_STANDARD_ERRORS * error
         if plain_default:
             return not (decisive and support > 0.6)
-        calm = np.delete(reference.marginal_surprise(scores), column).max(initial=0) < 1.5
-        return bool(decisive and calm and abs(support) < 0.3)
+        calm = np.delete(batch.marginal_surprise, column).max(initial=0) < 1.5
+        return bool(reference.summary["from_rows"] and decisive and calm and abs(support) < 0.3)
 
 
-def _is_sorted(values: np.ndarray) -> bool:
-    """Whether a column changes, and only ever in one direction."""
-    steps = np.diff(values)
-    return bool((steps > 0).any() != (steps < 0).any())
+def _ends_a_sorted_column(values: np.ndarray, start: int) -> bool:
+    """Whether the values move only one way, up to and into the run at `start`."""
+    steps = np.diff(values[: start + 1])
+    rises, falls = (steps > 0).sum(), (steps < 0).sum()
+    return bool(start >= MIN_RUN and min(rises, falls) == 0 and max(rises, falls) > 1)

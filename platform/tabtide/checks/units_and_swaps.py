@@ -9,23 +9,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tabtide.checks import likelihood_ratios
+from tabtide.checks import likelihood_ratios, margins
 from tabtide.checks.batch import CheckedBatch
 from tabtide.checks.finding import Finding
 from tabtide.checks.likelihood_ratios import Gains
 from tabtide.checks.reference import Scores
 from tabtide.checks.units import UNITS, Unit
+from tabtide.data.missing_codes import is_conventional
 
-MARGIN = 0.6
-"""The gain for each row, in nats, below which a repair is no better an explanation than drift."""
 SWAP_MARGIN = 0.4
-ESTIMATED_MARGIN = 1.2
+ESTIMATED_MARGIN = 1.0
 """The further margin of a factor that is estimated from the batch."""
-SLOW_COLUMN_MARGIN = 1.2
-"""The further margin of a fully autocorrelated column, of which a batch shows only a part."""
-MAX_DRIFT_MARGIN = 2.5
-"""The most that is added because other columns have moved too."""
+MIN_ESTIMATED_FACTOR = 1.5
+RIVAL_MARGIN = 1.0
+"""The gain for each row by which another repair must beat the one in force, to replace it."""
 START_EVIDENCE = 25.0
+EVIDENCE_ROWS = 64
+"""Evidence that so many rows have not completed is forgotten."""
 END_EVIDENCE = 15.0
 CHANGE_POINT_COST = 5.0
 """What rows must lose by a repair before they are left out of it."""
@@ -46,6 +46,8 @@ class Candidate(NamedTuple):
     finding: Finding
     margin: float
     evidence: float = 0.0
+    jump: float = 0.0
+    """What the step at its first row says for it, as `margins.jump_evidence` gives it."""
 
 
 class UnitsAndSwaps:
@@ -60,8 +62,8 @@ class UnitsAndSwaps:
     def state_dict(self) -> dict[str, Any]:
         """The repairs in force, those that are gathering evidence, and those that have ended."""
         return {
-            "active": [[c.finding.state_dict(), c.margin, c.evidence] for c in self.active],
-            "pending": [[c.finding.state_dict(), c.margin, c.evidence] for c in self.pending],
+            "active": [[c.finding.state_dict(), *c[1:]] for c in self.active],
+            "pending": [[c.finding.state_dict(), *c[1:]] for c in self.pending],
             "past": [finding.state_dict() for finding in self.past],
         }
 
@@ -76,21 +78,10 @@ class UnitsAndSwaps:
     def check(self, batch: CheckedBatch) -> None:
         """Repair the batch, and update the evidence."""
         earlier, self.active = self.active, []
-        doubtful = []
         for candidate in earlier:
-            if not batch.open[list(candidate.finding.columns)].all():
-                continue
-            gains = likelihood_ratios.of_finding(batch.reference, batch.scores, candidate.finding)
-            if gains.changed.sum() >= TAIL_ROWS and np.median(gains.surprise[gains.changed]) > 1:
-                doubtful.append(candidate)  # another repair may fit better
-            else:
-                self._continue(batch, candidate, gains)
-        self._search(batch)
-        for candidate in doubtful:
             if batch.open[list(candidate.finding.columns)].all():
-                finding = candidate.finding
-                gains = likelihood_ratios.of_finding(batch.reference, batch.scores, finding)
-                self._continue(batch, candidate, gains)
+                self._continue(batch, candidate)
+        self._search(batch)
         for candidate in self.pending:
             batch.healthy[list(candidate.finding.columns)] = False
 
@@ -108,14 +99,23 @@ class UnitsAndSwaps:
             if (posterior > 0.5).any():
                 batch.replace(finding, posterior > 0.5, finding.restored(batch.values))
 
-    def _continue(self, batch: CheckedBatch, candidate: Candidate, gains: Gains) -> None:
+    def _continue(self, batch: CheckedBatch, candidate: Candidate) -> None:
         """Apply a repair in force up to the row at which its column heals, if it does."""
         finding = candidate.finding
-        healing, _ = _cusum(-gains.total, candidate.evidence)
+        gains = likelihood_ratios.of_finding(batch.reference, batch.scores, finding)
+        if _has_better_rival(batch, candidate, gains):
+            return
+        healing, start = _cusum(-gains.total, candidate.evidence)
         stop = len(batch)
         if healing > CHANGE_POINT_COST:
             losses = -_gains_of_all_rows(batch, finding).total
             _, stop = _cusum(losses, candidate.evidence + CHANGE_POINT_COST)
+            # A slow column that drifts under the repair has not healed, unless it has jumped.
+            slowness = margins.slowness(batch, finding, start)
+            margin = max(margins.jump_evidence(batch, finding, stop, slowness, healing=True), 0)
+            healing, _ = _cusum(-gains.total - margin * gains.changed, candidate.evidence)
+            if healing <= CHANGE_POINT_COST:
+                stop = len(batch)
         if healing > END_EVIDENCE:
             others = [past for past in self.past if past != finding]
             self.past = [*others[-MAX_REMEMBERED:], finding]
@@ -135,18 +135,18 @@ class UnitsAndSwaps:
             if not suspects and not candidates:
                 self.pending = []
                 return
-            moved = batch.reference.marginal_surprise(batch.scores)
             for column in suspects:
-                for candidate in _shortlist(batch, column, moved):
+                for candidate in _shortlist(batch, column):
                     if candidate.finding not in known:
                         candidates.append(candidate)
                         known.append(candidate.finding)
-            weighed = [_weigh(batch, candidate, moved) for candidate in candidates]
+            weighed = [_weigh(batch, candidate) for candidate in candidates]
             self.pending = [candidate for candidate in weighed if candidate.evidence > 0]
-            best = max(self.pending, key=lambda candidate: candidate.evidence, default=None)
-            if best is None or best.evidence < START_EVIDENCE:
+            proven = [c for c in self.pending if c.evidence >= START_EVIDENCE]
+            if not proven:
                 return
-            _, start = _cusum(_gains_of_all_rows(batch, best.finding).total, CHANGE_POINT_COST)
+            best = _best_of(batch, proven)
+            start = _first_broken_row(batch, best.finding)
             restored = best.finding.restored(batch.values)
             batch.replace(best.finding, batch.rows_between(start), restored)
             batch.open[list(best.finding.columns)] = False
@@ -157,36 +157,50 @@ def _suspects(batch: CheckedBatch) -> list[int]:
     """The open numbers whose sample, or the end of it, is surprising enough to hide a fault."""
     numbers = batch.layout.numbers
     surprise = batch.scores.surprise[numbers]
-    excess = surprise - np.float32(MARGIN) * (surprise != 0)
-    evidence = np.maximum(excess.sum(axis=1), excess[:, -TAIL_ROWS:].sum(axis=1) - TAIL_ROWS)
+    # A repair gains about as much as the surprise, and must gain more than the margin.
+    least_margin = (
+        margins.BASE + margins.SLOW_COLUMN * batch.reference.autocorrelation[numbers] ** 2
+    )
+    excess = surprise - least_margin[:, None].astype(np.float32) * (surprise != 0)
+    tail = excess[:, -TAIL_ROWS:].sum(axis=1) - 2 * TAIL_ROWS
+    evidence = np.maximum(excess.sum(axis=1), tail)
     suspects = np.flatnonzero((evidence > 0) & batch.open[numbers])
     return suspects[np.argsort(-evidence[suspects])][:MAX_SUSPECTS].tolist()
 
 
-def _shortlist(batch: CheckedBatch, column: int, moved: np.ndarray) -> list[Candidate]:
+def _shortlist(batch: CheckedBatch, column: int) -> list[Candidate]:
     """The few units and swaps that best explain some of the column's surprising rows."""
     reference, scores = batch.reference, batch.scores
-    rows = np.flatnonzero(scores.surprise[column] > MARGIN)
+    rows = np.flatnonzero(scores.surprise[column] > margins.BASE)
     rows = rows[:: len(rows) // PROBE_ROWS + 1]
     gains = likelihood_ratios.of_units(reference, scores, column, _FACTORS, _OFFSETS, rows)
-    excess = gains.total.mean(axis=1) - _MARGINS - _margin(batch, (column,), moved)
+    excess = gains.total.mean(axis=1) - _MARGINS - margins.for_drift(batch, (column,))
     # Gains are bounded, so what is left of the surprise decides between the large ones.
     order = np.argsort(gains.surprise.mean(axis=1) - excess)[:SHORTLIST]
     candidates = [_conversion(column, UNITS[index]) for index in order if excess[index] > 0]
-    factor = _estimated_factor(batch, column)
-    if factor is not None:
-        candidates.append(_conversion(column, Unit(factor, 0, ESTIMATED_MARGIN, "estimated")))
+    candidates += _estimated_conversions(batch, column)
 
-    others = np.flatnonzero(batch.open[batch.layout.numbers])
-    others = others[others != column]
+    others = _possible_partners(batch, column, rows)
     if len(others):
         gains = likelihood_ratios.of_swaps(reference, scores, column, others, rows)
         total = gains.total.mean(axis=1)
         for index in np.argsort(gains.surprise.mean(axis=1) - total)[: SHORTLIST - 1]:
             pair = tuple(sorted((column, int(others[index]))))
-            if total[index] > SWAP_MARGIN + _margin(batch, pair, moved):
+            if total[index] > SWAP_MARGIN + margins.for_drift(batch, pair):
                 candidates.append(Candidate(Finding("swap", pair), SWAP_MARGIN))
     return candidates
+
+
+def _possible_partners(batch: CheckedBatch, column: int, rows: np.ndarray) -> np.ndarray:
+    """The open numbers whose range holds most of these cells of the column, and conversely."""
+    numbers = batch.layout.numbers
+    values = batch.scores.values[numbers][:, rows]
+    low, high = batch.layout.wide_bounds[..., None]
+    outside = (values[column] < low) | (values[column] > high)
+    outside |= (values < low[column]) | (values > high[column])
+    possible = (2 * outside.sum(axis=1) < len(rows)) & batch.open[numbers]
+    possible[column] = False
+    return np.flatnonzero(possible)
 
 
 def _conversion(column: int, unit: Unit) -> Candidate:
@@ -196,41 +210,118 @@ def _conversion(column: int, unit: Unit) -> Candidate:
     )
 
 
-def _estimated_factor(batch: CheckedBatch, column: int) -> float | None:
-    """The ratio of the sample's geometric mean to the usual one, if it is far from 1."""
+def _estimated_conversions(batch: CheckedBatch, column: int) -> list[Candidate]:
+    """Factors that no list holds: the ratio of geometric means, and that of the grids' steps."""
     values = batch.scores.values[column]
-    magnitudes = np.abs(values[np.isfinite(values) & (values != 0)])
-    if len(magnitudes) < MIN_ESTIMATION_ROWS:
-        return None
-    log_factor = np.log(magnitudes).mean() - batch.reference.mean_log_magnitude(column)
-    return float(f"{np.exp(log_factor):.3g}") if abs(log_factor) > np.log(1.3) else None
+    known = np.isfinite(values) & (values != 0)
+    surprising = known & (batch.scores.surprise[column] > margins.BASE)
+    if known.sum() < MIN_ESTIMATION_ROWS or surprising.sum() < 0.8 * known.sum():
+        return []
+    log_mean = np.log(np.abs(values[known])).mean()
+    factor = float(f"{np.exp(log_mean - batch.reference.mean_log_magnitude(column)):.3g}")
+    # Values that have left the column's grid were computed from others, which drift does not do.
+    digits = batch.reference.log_digits[column, batch.scores.digits[column, known]]
+    off_grid = digits.mean() < -3
+    units = [Unit(factor, 0, ESTIMATED_MARGIN - 1.5 * off_grid, "estimated")]
+    gaps = np.diff(np.unique(np.append(values[known], 0)))
+    multiples = gaps / gaps.min()
+    if np.abs(multiples - np.rint(multiples)).max() < 0.01:
+        of_grids = float(f"{gaps.min() / batch.layout.step[column, 0]:.6g}")
+        listed = (np.abs(_FACTORS - of_grids) < 1e-3 * of_grids).any()
+        if len(gaps) > 2 and not listed:
+            units.append(Unit(of_grids, 0, ESTIMATED_MARGIN, ""))
+    large = [unit for unit in units if abs(np.log(unit.factor)) > np.log(MIN_ESTIMATED_FACTOR)]
+    return [_conversion(column, unit) for unit in large]
 
 
-def _margin(batch: CheckedBatch, columns: tuple[int, ...], moved: np.ndarray) -> float:
-    """The gain for each row that drift may explain: more in slow columns and if others moved."""
-    slowness = batch.reference.order["autocorrelation"][list(columns)].clip(0).max() ** 2
-    others = np.delete(moved, columns)
-    drift = min((others - 0.5).clip(0, 2).sum() / 2, MAX_DRIFT_MARGIN)
-    vagueness = 0 if batch.reference.informed else SLOW_COLUMN_MARGIN
-    return float(MARGIN + SLOW_COLUMN_MARGIN * slowness + drift + vagueness)
+def _has_better_rival(batch: CheckedBatch, incumbent: Candidate, gains: Gains) -> bool:
+    """Whether a repair in force is doubtful, and another one would start in its place."""
+    column = incumbent.finding.columns[0]
+    if gains.changed.sum() < TAIL_ROWS or batch.scores.surprise[column].max() <= margins.BASE:
+        return False
+    fits_well = np.median(gains.surprise[gains.changed]) < RIVAL_MARGIN
+    if fits_well and (incumbent.margin == 0 or incumbent.finding.kind != "unit"):
+        return False
+    needed = _merit(incumbent, gains) + RIVAL_MARGIN
+    for rival in _shortlist(batch, column):
+        of_rival = likelihood_ratios.of_finding(batch.reference, batch.scores, rival.finding)
+        if _merit(rival, of_rival) > needed and _weigh(batch, rival).evidence >= START_EVIDENCE:
+            return True
+    return False
 
 
-def _weigh(batch: CheckedBatch, candidate: Candidate, moved: np.ndarray) -> Candidate:
+def _merit(candidate: Candidate, gains: Gains) -> float:
+    """How repairs of one column compare. Drift blurs densities, but not digits or the prior."""
+    digits = gains.total - gains.density
+    fit = (gains.density + 2 * digits - gains.surprise.clip(0) / 2)[gains.changed]
+    return float(fit.sum() / max(len(fit), 1) - 3 * max(candidate.margin, 0))
+
+
+def _best_of(batch: CheckedBatch, proven: list[Candidate]) -> Candidate:
+    """The candidate with the most evidence, or a conversion of its column that has more merit."""
+    leader = max(proven, key=lambda candidate: candidate.evidence)
+    rivals = [c for c in proven if c.finding.columns == leader.finding.columns]
+    if len(rivals) == 1 or len(batch) < TAIL_ROWS:
+        return leader
+    gains = [likelihood_ratios.of_finding(batch.reference, batch.scores, c.finding) for c in rivals]
+    _, start = _cusum(gains[rivals.index(leader)].total, CHANGE_POINT_COST)
+    merits = [
+        _merit(rival, Gains(*(array[start:] for array in of_rival))) + rival.jump
+        for rival, of_rival in zip(rivals, gains, strict=True)
+    ]
+    return rivals[int(np.argmax(merits))]
+
+
+def _weigh(batch: CheckedBatch, candidate: Candidate) -> Candidate:
     """The candidate with its CUSUM after this batch, or zero if its repair does not fit."""
-    columns = candidate.finding.columns
-    gains = likelihood_ratios.of_finding(batch.reference, batch.scores, candidate.finding)
-    margin = candidate.margin + _margin(batch, columns, moved)
-    _, start = _cusum(gains.total - margin * gains.changed, candidate.evidence)
+    finding = candidate.finding
+    gains = likelihood_ratios.of_finding(batch.reference, batch.scores, finding)
+    margin = candidate.margin + margins.for_drift(batch, finding.columns)
+    evidence, start = _cusum(gains.total - margin * gains.changed, candidate.evidence)
     counted = gains.changed & (np.arange(len(gains.changed)) >= start)
-    if counted.any():
-        # A true repair makes the column as surprising as usual. What is left counts as drift.
-        luck = 0.3 + 2 / np.sqrt(counted.sum())
-        margin += max(abs(gains.surprise[counted].mean()) - luck, 0)
-        if gains.density[counted].mean() < 0.4 - luck:
-            return candidate._replace(evidence=0.0)
-    slowness = batch.reference.order["autocorrelation"][list(columns)].clip(0).max()
-    evidence = (gains.total - margin * gains.changed) * (1 - 0.6 * slowness)
-    return candidate._replace(evidence=_cusum(evidence, candidate.evidence)[0])
+    if not evidence or not counted.any():
+        return candidate._replace(evidence=evidence)
+    if _is_constant(batch, finding, counted):
+        return candidate
+    luck = 0.3 + 2 / np.sqrt(counted.sum())
+    if gains.density[counted].mean() < 0.5 - luck:
+        return candidate._replace(evidence=0.0)
+
+    slowness = margins.slowness(batch, finding, start)
+    jump = candidate.jump
+    if not candidate.evidence:
+        _, first = _cusum(gains.total, CHANGE_POINT_COST)
+        row = _first_broken_row(batch, finding) if first else 0
+        jump = margins.jump_evidence(batch, finding, row, slowness)
+    # A true repair makes the column as surprising as usual. What is left counts as drift.
+    left = max(abs(gains.surprise[counted].mean()) - luck, 0) * (1 - slowness / 2)
+    of_slowness = margins.for_slow_columns(batch, finding, start, slowness)
+    # The fewer independent rows there are, the more an unlikely repair owes to chance.
+    of_slowness += 2 * slowness**2 * max(candidate.margin, 0)
+    margin += max(left + of_slowness - jump, -margins.BASE / 2)
+    increments = (gains.total - margin * gains.changed) * (1 - 0.6 * slowness)
+    carried = candidate.evidence * np.exp(-counted.sum() / EVIDENCE_ROWS)
+    evidence, _ = _cusum(increments, carried)
+    if counted.sum() >= EVIDENCE_ROWS and evidence < START_EVIDENCE:
+        evidence = 0.0
+    return candidate._replace(evidence=evidence, jump=jump)
+
+
+def _is_constant(batch: CheckedBatch, finding: Finding, rows: np.ndarray) -> bool:
+    """Whether a conversion would only change a code for "missing", or a stuck value."""
+    column = finding.columns[0]
+    values = batch.scores.values[column, rows]
+    if finding.kind == "swap" or values.min() < values.max():
+        return False
+    if is_conventional(values[0]):
+        return True
+    if len(values) < TAIL_ROWS or values[0] == finding.details["offset"]:
+        return False
+    return bool(batch.reference.order["tie_probability"][column] < 0.05)
+
+
+def _first_broken_row(batch: CheckedBatch, finding: Finding) -> int:
+    return _cusum(_gains_of_all_rows(batch, finding).total, CHANGE_POINT_COST)[1]
 
 
 def _gains_of_all_rows(batch: CheckedBatch, finding: Finding) -> Gains:
