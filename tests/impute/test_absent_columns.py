@@ -16,7 +16,7 @@ ROWS = make_table(300, seed=5)
 
 def test_complete_rows_raise_no_notice(model, caplog):
     out = model.predict(ROWS.assign(age_band=1))
-    assert out.attrs == {"absent": [], "expected_cost": {}}
+    assert out.attrs == {"absent": [], "expected_cost": {}, "alerts": []}
     assert not caplog.records
 
 
@@ -56,7 +56,7 @@ def test_the_expected_cost_is_near_the_real_one(prior):
 
 def test_a_model_with_no_measurement_says_so(model, caplog):
     out = replace(model, summaries={}).predict(ROWS.drop(columns="age"))
-    assert out.attrs == {"absent": ["age"], "expected_cost": {}}
+    assert out.attrs == {"absent": ["age"], "expected_cost": {}, "alerts": []}
     assert "unknown" in caplog.text
 
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, model_validator
 from tabtide.data.decrement import importance
 from tabtide.data.rows import Rows
 from tabtide.data.source import Source
-from tabtide.errors import TabtideError, unknown
+from tabtide.errors import TabtideError, UnsupportedError, unknown
 
 NO_FAULT = "none"
 """The description of a run whose stream is unbroken."""
@@ -141,5 +141,5 @@ class Fault(BaseModel, extra="forbid", allow_inf_nan=False):
         columns = [name for name in chosen if name is not None and kinds[name] == wanted]
         if len(set(columns)) < len(chosen):
             needs = f"{len(chosen)} {'column' if len(chosen) == 1 else 'different columns'}"
-            raise TabtideError(f"The fault '{self.describe()}' needs {needs} of type {wanted}.")
+            raise UnsupportedError(f"The fault '{self.describe()}' needs {needs} of type {wanted}.")
         return columns
