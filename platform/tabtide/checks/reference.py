@@ -28,6 +28,8 @@ from tabtide.data.schema import Schema
 from tabtide.data.source import Source
 
 KEY = "checks/reference"
+VERSION = 1
+"""A stored summary of another version is not read."""
 MAX_SOURCE_ROWS = 8192
 MAX_SOURCE_CELLS = 2**20
 BLOCK_ROWS = 256
@@ -248,7 +250,8 @@ def prepare(source: Source) -> dict[str, Any]:
 
 def summary_of(schema: Schema, summaries: Mapping[str, Any]) -> dict[str, Any]:
     """A model's summary for the checks, or one made from its schema if it has none."""
-    return summaries.get(KEY) or from_schema(schema)
+    summary = summaries.get(KEY)
+    return summary if summary and summary.get("version") == VERSION else from_schema(schema)
 
 
 def from_schema(schema: Schema) -> dict[str, Any]:
@@ -318,7 +321,7 @@ def _summarise(schema: Schema, cells: np.ndarray) -> dict[str, Any]:
     scores = Reference(schema, summary).score(values)
     usual = _statistics(layout, scores, healthy)["score"]
     summary["statistics"]["score"] = (usual / count).astype(np.float32)
-    return summary | {"order": _order_statistics(layout, scores)}
+    return summary | {"version": VERSION, "order": _order_statistics(layout, scores)}
 
 
 def _without_rare_bins(counts: np.ndarray) -> np.ndarray:
