@@ -322,11 +322,13 @@ def test_spellings_that_the_encoder_knows_apart_stay_apart():
     np.testing.assert_allclose(model.predict(arriving)["prediction"], fitted.predict(X[:3]))
 
 
-def test_a_model_that_parses_dates_from_text_is_wrapped():
-    X = pd.DataFrame({"at": pd.date_range("2024", periods=50, freq="h").astype(str), "x": 1.5})
+@pytest.mark.parametrize("date_format", ["%Y-%m-%d %H:%M:%S", "%d/%m/%Y %H:%M"])
+def test_a_model_that_parses_dates_from_text_is_wrapped(date_format):
+    times = pd.date_range("2024", periods=50, freq="31h")
+    X = pd.DataFrame({"at": times.strftime(date_format), "x": 1.5})
 
     def hour(table):
-        return pd.to_datetime(table["at"]).dt.hour.to_numpy() + table["x"]
+        return pd.to_datetime(table["at"], format=date_format).dt.hour.to_numpy() + table["x"]
 
     model = tabtide.wrap(hour, (X, hour(X)))
     np.testing.assert_allclose(model.predict(X)["prediction"], hour(X))

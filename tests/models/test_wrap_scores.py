@@ -10,6 +10,8 @@ import pandas as pd
 import pytest
 import scipy
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import tabtide
 from tables import make_table
@@ -120,6 +122,20 @@ def test_the_command_line_opens_only_the_file_that_it_is_given(cli, tmp_path):
     cli(*predict, "--estimator", "churn.joblib")
     expected = fitted.predict_proba(table[NUMBERS])[:, 1]
     np.testing.assert_allclose(pd.read_csv("out.csv")["p_yes"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [str, int])
+def test_codes_in_a_file_get_the_type_that_the_encoder_knows(cli, dtype):
+    table = make_table(300)
+    codes = table["colour"].map({"red": 10, "green": 20, "blue": 30})
+    x = pd.DataFrame({"shop": codes.astype(dtype), "twin": codes.astype(str)[::-1].to_numpy()})
+    x["twin"] = x["twin"].mask(table["member"], "none of them")
+    fitted = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LogisticRegression())
+    joblib.dump(fitted.fit(x, table["y"]), "fitted.pkl")
+    x.assign(y=table["y"]).to_csv("held.csv", index=False)
+    cli("wrap", "held.csv", "--target", "y", "--estimator", "fitted.pkl", "--out", "model")
+    found = tabtide.load("model", estimator=fitted).predict("held.csv")["p_yes"]
+    np.testing.assert_allclose(found, fitted.predict_proba(x)[:, 1])
 
 
 @pytest.mark.parametrize("name", ["model.txt", "model.ubj", "model.cbm"])

@@ -40,6 +40,7 @@ def wrap(
     from tabtide import storage
     from tabtide.data.columns import fold
     from tabtide.data.headers import find_header
+    from tabtide.models.wrapped.vocabularies import numerals_known_as_text
 
     if bool(scores) == bool(estimator):
         raise TabtideError("Name the model with exactly one of --scores and --estimator.")
@@ -48,13 +49,17 @@ def wrap(
     if (out / storage.MANIFEST).exists() and not force:
         raise options.refuse_overwrite(out)
     frame = options.open_table(table, read)
+    fitted = options.open_estimator(estimator)
+    text_columns = [name for name in numerals_known_as_text(fitted, frame) if name != target]
+    if text_columns:
+        frame = options.open_table(table, read, text_columns)
     labels = frame.pop(find_header(frame, target, "target column"))
     headers = list(map(str, frame.columns))
     class_names: list[Any] = options.names(classes)
     if labels.dtype.kind in "fiub":
         class_names = [fold(name) for name in class_names]
     model = tabtide.wrap(
-        options.open_estimator(estimator) if estimator else _score_columns(scores, headers),
+        fitted if estimator else _score_columns(scores, headers),
         validation=(frame, labels),
         columns=options.names(columns, headers) or None,
         classes=class_names or None,

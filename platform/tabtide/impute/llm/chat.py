@@ -93,7 +93,13 @@ def local(model: str, options: dict[str, Any]) -> Chat:
     def pipeline() -> Any:
         transformers = require("transformers", "llm")
         try:
-            loaded = transformers.pipeline("text-generation", model, trust_remote_code=False)
+            # On CUDA, transformers would otherwise download kernels and run them.
+            loaded = transformers.pipeline(
+                "text-generation",
+                model,
+                trust_remote_code=False,
+                model_kwargs={"use_kernels": False},
+            )
         except (OSError, ValueError) as error:
             raise TabtideError(f"Cannot load the language model {model!r}: {error}") from None
         if not getattr(loaded.tokenizer, "chat_template", None):

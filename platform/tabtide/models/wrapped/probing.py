@@ -290,14 +290,16 @@ def _choose_fill(described: InputColumn, cells: pd.Series, prober: Prober) -> No
 
 def _date_as_text(cells: pd.Series, example: str) -> list[str]:
     """For dates that are written as text: the start of their median month, written alike."""
-    with warnings.catch_warnings(action="ignore"):
-        date_format = guess_datetime_format(example)
-    if date_format is None:
-        return []
-    dates = pd.to_datetime(cells.astype(object), format=date_format, errors="coerce", utc=True)
-    if dates.count() < cells.count() / 2:
-        return []
-    return [dates.median().normalize().replace(day=1).strftime(date_format)]
+    fills = []
+    for day_first in (False, True):
+        with warnings.catch_warnings(action="ignore"):
+            date_format = guess_datetime_format(example, dayfirst=day_first)
+        if date_format is None:
+            continue
+        dates = pd.to_datetime(cells.astype(object), format=date_format, errors="coerce", utc=True)
+        if dates.count() >= 0.9 * cells.count():
+            fills.append(dates.median().normalize().replace(day=1).strftime(date_format))
+    return fills
 
 
 def _withhold_categories(

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from tabtide import storage
+from tabtide.data.columns import scalar
 from tabtide.models.wrapped.fingerprint import arrays_within
 
 MIN_COVERED_SHARE = 0.9
@@ -45,3 +46,21 @@ def vocabulary_of(cells: pd.Series, vocabularies: list[Vocabulary]) -> Vocabular
         if covered >= MIN_COVERED_SHARE:
             covering.append((-round(covered, 6), len(vocabulary.words), vocabulary))
     return min(covering, key=lambda entry: entry[:2])[2] if covering else None
+
+
+def numerals_known_as_text(estimator: Any, frame: pd.DataFrame) -> list[str]:
+    """The columns of a file that were read as numbers, but that an estimator knows as text.
+
+    An encoder that ignores unknown levels would otherwise ignore every cell of such a column.
+    """
+    vocabularies = find_vocabularies(estimator)
+    classes = getattr(estimator, "classes_", None)
+    arrays = [a for a in arrays_within(estimator) if a.dtype.kind in "fiuO" and a is not classes]
+    found = []
+    for name, cells in frame.select_dtypes("number").items():
+        numbers = cells.dropna()
+        if not vocabulary_of(numbers.map(lambda number: str(scalar(number))), vocabularies):
+            continue
+        if not any(numbers.isin(array.ravel()).mean() >= MIN_COVERED_SHARE for array in arrays):
+            found.append(str(name))
+    return found
