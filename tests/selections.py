@@ -33,7 +33,9 @@ def selections(p, dense, seed, repeats=3072):
         "sorted by score, falling": Selection(by_risk[::-1]),
         "sorted by another model's score": Selection(sorted_by(-other_score)),
         "queue of the highest scores": Selection(queue),
-        "queue of the least sure": Selection(rng.permutation(sorted_by(p.max(axis=1))[: rows // 5])),
+        "queue of the least sure": Selection(
+            rng.permutation(sorted_by(p.max(axis=1))[: rows // 5])
+        ),
         "queue after ordinary days": Selection(queue, history=shuffled[:3072]),
         "ordinary days after a queue": Selection(shuffled[:2048], history=queue),
         "ordinary days after retries": Selection(shuffled[:2048], np.full(repeats, by_risk[-1])),

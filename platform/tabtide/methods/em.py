@@ -28,7 +28,8 @@ class CalibratedEM(MixEstimator):
 
     def start(self, context: Context) -> None:
         super().start(context)
-        self.calibration = Calibration.of(self.model)
+        own = self.summary.get("calibration")  # in format 1, `em` fitted one for itself
+        self.calibration = Calibration(**own) if own else Calibration.of(self.model)
         # EM is consistent only from the mix that the calibrated probabilities assume.
         self.source_mix = self.summary["mix"]
 

@@ -12,8 +12,8 @@ from tabtide.models.calibration import TINY, reweight
 from tabtide.models.model import Model
 from tabtide.models.output import Output
 
-OFFSETS = np.array(sorted(np.linspace(-4, 4, 81), key=abs))
-"""The candidates for a class's offset. Of equally good ones, the smallest is taken."""
+OFFSETS = np.linspace(-4, 4, 81)
+"""The candidates for a class's offset. Of equally good ones, the middle one is taken."""
 PASSES = 2
 
 
@@ -47,7 +47,9 @@ def tune_offsets(log_p: np.ndarray, labels: np.ndarray) -> np.ndarray:
         others[:, label] = -np.inf
         wins = log_p[:, label] + OFFSETS[:, None] > others.max(axis=1)
         predictions = np.where(wins, label, others.argmax(axis=1))
-        offsets[label] = OFFSETS[_macro_f1(predictions, labels, classes).argmax()]
+        scores = _macro_f1(predictions, labels, classes)
+        best = OFFSETS[scores == scores.max()]
+        offsets[label] = best[len(best) // 2]
     return offsets
 
 

@@ -19,14 +19,14 @@ def summaries_from_format_1(summaries: dict[str, Any]) -> dict[str, Any]:
     if fit:
         absent_columns = {"fill": old["fill"], "shrinkage": fit["absent"]}
         summaries["method/auto"] = {"absent_columns": absent_columns}
+    if em:
+        scale, bias = em["scaling"][0], em["scaling"][1:]
+        own = _calibration(np.zeros(len(bias)), scale, bias)
+        summaries["method/em"] = {"mix": em["mix"], "calibration": own}
+        summaries["model/calibration"] = own
     if fit and len(fit["blind"]) > 1:
         floor = fit["floor"] * np.exp(fit["blind"].ravel())
         summaries["model/calibration"] = _calibration(floor, fit["sharpness"], fit["offset"])
-        if em and "usual" in old:
-            summaries["method/em"] = {"mix": old["usual"]["mean"]}
-    elif em:
-        scale, bias = em["scaling"][0], em["scaling"][1:]
-        summaries["model/calibration"] = _calibration(np.zeros(len(bias)), scale, bias)
     return summaries
 
 
