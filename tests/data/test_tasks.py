@@ -74,6 +74,12 @@ def test_a_shift_task(data, name, rows, positive, shares, gone, caplog):
     assert gone not in task.splits["ood_test"]
 
 
+def test_race_and_sex_are_indicators_as_in_tableshift(data):
+    rows = pd.concat(sides(load_task("readmission", data)))
+    assert set(rows["race"]) == set(rows["gender"]) == {0, 1}
+    assert rows["race"].sum() == 76_099  # The publisher's file has so many Caucasian patients.
+
+
 def test_copies_of_a_row_stay_in_one_split(data):
     splits = load_task("wine", data).splits
     assert splits["train"].duplicated().any()
@@ -113,6 +119,7 @@ def test_voting_on_a_made_up_file(tmp_path, rng, release, caplog):
     assert (source["VCF0428"] == 50).all()
     assert south["VCF0428"].isna().all()
     assert len(source.columns) == 54 + 1
+    assert set(source["VCF0104"]) == set(source["VCF0105a"]) == {0, 1}
 
 
 def test_assistments_on_a_made_up_file(tmp_path, rng):

@@ -20,6 +20,12 @@ PUBLISHED_SIZES = {
     "diabetes": (969_229, 121_154, 209_375),
 }
 """The training, validation and test rows of each task in Table 4 of the OT3A paper."""
+INDICATORS: dict[str, dict[str, Any]] = {
+    "readmission": {"race": "Caucasian", "gender": "Male"},
+    "lead": {"RIDRETH_merged": 3, "RIAGENDR": 1},
+    "voting": {"VCF0104": 1, "VCF0105a": 1},
+}
+"""TableShift reduces these features, its sensitive attributes, to 1 for this value and else 0."""
 
 READMISSION = Published(
     "readmission/dataset_diabetes.zip",
@@ -50,6 +56,8 @@ def tableshift_task(
     name: str, frame: pd.DataFrame, target: str, deployed: pd.Series, **options: Any
 ) -> Task:
     """Split a table as TableShift does, and warn if the sizes are not the published ones."""
+    for column, value in INDICATORS.get(name, {}).items():
+        frame = frame.assign(**{column: (frame[column] == value).astype(int)})
     # TableShift splits rows one by one, so duplicates may fall on both sides.
     task = shift_task(name, frame, target, deployed, twins_together=False, **options)
     sizes = tuple(len(task.splits[split]) for split in ("train", "validation", "ood_test"))
