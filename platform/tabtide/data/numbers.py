@@ -78,14 +78,17 @@ def parse_plain_numbers(cells: pa.ChunkedArray, allow_point: bool) -> pa.Chunked
     """Parse numbers as programs write them, quickly. Return None for any other text or a `CODE`."""
     for kind in (pa.int64(), pa.float64()) if allow_point else (pa.int64(),):
         try:
-            cells[:20].cast(kind)  # A cast goes through all the cells before it fails.
+            cells[:100].cast(kind)  # A cast goes through all the cells before it fails.
             values = cells.cast(kind)
         except pa.ArrowInvalid:
             continue
         whole = cells if kind == pa.int64() else cells.filter(pc.ascii_is_decimal(cells))
         length = pc.binary_length(whole)
+        longest = pc.max(length).as_py() or 0
+        if longest <= 1:
+            return values
         is_padded = pc.and_(pc.starts_with(whole, "0"), pc.greater(length, 1))
-        return None if pc.any(pc.or_(is_padded, pc.greater(length, 16))).as_py() else values
+        return None if longest > 16 or pc.any(is_padded).as_py() else values
     return None
 
 

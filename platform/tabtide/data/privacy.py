@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tabtide.data.dates import holds_dates
-from tabtide.data.numbers import distinct_text, matches
+from tabtide.data.numbers import as_text, distinct_text, matches
 
 MIN_ROWS = 5
 """A value is stored only if at least this many rows share it."""
@@ -92,6 +92,11 @@ def names_a_thing(header: object) -> bool:
     return _THING_HEADER.search(_header_words(header)) is not None
 
 
+def tells_people_apart(cells: pd.Series) -> bool:
+    """Return whether a personal column shows that some rows are the same person's."""
+    return MANY_VALUES < as_text(cells).nunique() < cells.count()
+
+
 def shared_cells(cells: pd.Series, people: Iterable[pd.Series], min_people: int) -> pd.Series:
     """Leave out the cells whose value too few people share, however many rows each of them has.
 
@@ -100,7 +105,7 @@ def shared_cells(cells: pd.Series, people: Iterable[pd.Series], min_people: int)
     values = pd.factorize(cells)[0]
     is_shared = np.ones(len(cells), dtype=bool)
     for column in people:
-        persons = pd.factorize(column)[0]
+        persons = pd.factorize(as_text(column))[0]
         pairs = pd.DataFrame({"value": values, "person": persons})
         is_new_person = (~pairs.duplicated() | (persons < 0)).to_numpy()
         counts = np.bincount(values + 1, weights=is_new_person)

@@ -17,7 +17,7 @@ from tabtide.data.files.reading import as_frame
 from tabtide.data.headers import check_headers, find_header, match_headers
 from tabtide.data.missing_codes import find_missing_codes
 from tabtide.data.numbers import bounded, numbers
-from tabtide.data.privacy import MANY_VALUES, MIN_ROWS, is_personal, shared_cells
+from tabtide.data.privacy import MIN_ROWS, is_personal, shared_cells, tells_people_apart
 from tabtide.data.type_inference import Kind, infer_kind, nested, why_useless
 from tabtide.errors import TabtideError, listing, unknown
 
@@ -34,7 +34,7 @@ MissingCodes = Mapping[str, Sequence[float]] | Literal[False] | None
 
 
 class Schema(BaseModel):
-    """The columns in use, and the reason why each other one was left out."""
+    """The columns in use, and the reason why each of the others was left out."""
 
     columns: list[Column]
     left_out: dict[str, str] = {}
@@ -65,43 +65,27 @@ class Schema(BaseModel):
         for given in set(types.values()) - set(get_args(Kind)):
             raise unknown("column type", given, get_args(Kind))
 
-        kinds, left_out, people = {}, {}, []
+        personal = [name for name in frame.columns if is_personal(frame[name])]
+        people = [frame[name] for name in personal if tells_people_apart(frame[name])]
+        columns, left_out = [], {}
         # The names are sorted, so that the order of the user's columns has no effect on the model.
         for name in sorted(frame.columns):
             cells = frame[name]
-            if nested(cells).any():
+            if name in drop or nested(cells).any():
                 left_out[name] = "dropped" if name in drop else "nested"
                 continue
-            personal = is_personal(cells)
-            if personal and MANY_VALUES < cells.nunique() < cells.count():
-                people.append(cells)
-            if name in drop:
-                left_out[name] = "dropped"
-                continue
-            is_personal_text = personal and cells.dtype.kind not in "fiu"
+            is_personal_text = name in personal and cells.dtype.kind not in "fiu"
             kind = types.get(name) or ("category" if is_personal_text else infer_kind(cells))
-            reason = why_useless(cells, kind)
-            if personal and (reason is None or cells.nunique() <= cells.count() / 2):
-                reason = "personal"
-            if reason is None or name in keep or name in types:
-                kinds[name] = kind
-            else:
+            is_wanted = name in keep or name in types
+            reason = None if is_wanted else _why_left_out(cells, kind, name in personal)
+            if reason:
                 left_out[name] = reason
-
-        columns: list[Column] = []
-        for name, kind in kinds.items():
-            cells = frame[name]
-            if kind == "date":
-                columns.append(Date.fit(name, cells))
-            elif kind == "number":
-                codes = codes_of(cells, missing_codes)
-                columns.append(Number.fit(name, cells, missing_codes=codes))
+                continue
+            column = _fit_column(cells, kind, missing_codes, people, keep_rare=name in keep)
+            if isinstance(column, Category) and column.levels == [None] and not is_wanted:
+                left_out[name] = "rare"
             else:
-                column = _fit_category(cells, people, keep_rare=name in keep)
-                if column.levels == [None] and name not in types and name not in keep:
-                    left_out[name] = "rare"
-                else:
-                    columns.append(column)
+                columns.append(column)
         if not columns:
             raise TabtideError(
                 f"No column is left to learn from. Left out: {left_out}. `keep` brings one back."
@@ -240,17 +224,31 @@ def codes_of(cells: pd.Series, given: MissingCodes) -> list[float]:
     return find_missing_codes(numbers(cells, percent=True))
 
 
-def _fit_category(cells: pd.Series, people: list[pd.Series], keep_rare: bool) -> Category:
+def _why_left_out(cells: pd.Series, kind: Kind, personal: bool) -> str | None:
+    reason = why_useless(cells, kind)
+    if personal and (reason is None or cells.nunique() <= cells.count() / 2):
+        return "personal"
+    return reason
+
+
+def _fit_column(
+    cells: pd.Series, kind: Kind, codes: MissingCodes, people: list[pd.Series], keep_rare: bool
+) -> Column:
+    name = str(cells.name)
+    if kind == "date":
+        return Date.fit(name, cells)
+    if kind == "number":
+        return Number.fit(name, cells, missing_codes=codes_of(cells, codes))
     if len(cells) > MAX_LEVELS and cells.nunique() > MAX_LEVELS:
         raise TabtideError(
             f"Column {cells.name!r} has {cells.nunique():,} categories; the limit is "
             f"{MAX_LEVELS:,}. Drop it, or group its values."
         )
     if keep_rare:
-        return Category.fit(str(cells.name), cells)
+        return Category.fit(name, cells)
     min_rows = MIN_ROWS if len(cells) >= SMALL_TABLE_ROWS else 2
     others = [column for column in people if column.name != cells.name]
-    return Category.fit(str(cells.name), shared_cells(cells, others, min_rows), min_rows)
+    return Category.fit(name, shared_cells(cells, others, min_rows), min_rows)
 
 
 @lru_cache(maxsize=64)

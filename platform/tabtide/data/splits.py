@@ -15,7 +15,7 @@ from tabtide.data.target import infer_problem
 from tabtide.data.type_inference import nested, why_useless
 from tabtide.errors import TabtideError
 
-MOST_VALIDATION_ROWS = 20_000
+MAX_VALIDATION_ROWS = 20_000
 _TIME_NAME = re.compile("time|date|year|quarter|month|week|day|hour|period|step|(^|_)ts?$", re.I)
 
 
@@ -35,11 +35,11 @@ def split_validation(
         return frame, as_frame(validation)
     size = validation_size(len(frame))
     if validation is None:
-        units = twin_groups(frame.drop(columns=target))
-        held = _random_units(units, size, seed)
+        groups = twin_groups(frame.drop(columns=target))
+        held = _random_groups(groups, size, seed)
     else:
-        units, held = _by_column(frame, validation, size, seed)
-    held = _keep_classes(frame[target], units, held)
+        groups, held = _by_column(frame, validation, size, seed)
+    held = _keep_classes(frame[target], groups, held)
     if held.all() or not held.any():
         by = "" if validation is None else f" by {validation!r}"
         raise TabtideError(
@@ -60,7 +60,7 @@ def validation_choice(
 
 def validation_size(rows: int) -> int:
     """Hold out a fifth of a small table and a tenth of a large one, up to a cap."""
-    return min(math.ceil(rows / 5), max(1_000, rows // 10), MOST_VALIDATION_ROWS)
+    return min(math.ceil(rows / 5), max(1_000, rows // 10), MAX_VALIDATION_ROWS)
 
 
 def twin_groups(features: pd.DataFrame) -> np.ndarray:
@@ -95,7 +95,7 @@ def row_hashes(frame: pd.DataFrame) -> np.ndarray:
 
 
 def peel(items: np.ndarray, share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Shuffle and return the rest and `share` of the items, as `train_test_split` draws them."""
+    """Split off a random `share` of the items as `train_test_split` does. It is returned last."""
     shuffled = items[np.random.RandomState(seed).permutation(len(items))]
     cut = math.ceil(share * len(items))
     return shuffled[cut:], shuffled[:cut]
@@ -123,28 +123,28 @@ def _by_column(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Hold out the latest rows of a time column, or whole groups of any other."""
     column = find_header(frame, column, "validation column")
-    units = pd.factorize(frame[column], use_na_sentinel=False)[0]
+    groups = pd.factorize(frame[column], use_na_sentinel=False)[0]
     times = _as_times(frame[column])
-    return units, _random_units(units, size, seed) if times is None else latest(times, size)
+    return groups, _random_groups(groups, size, seed) if times is None else latest(times, size)
 
 
-def _random_units(units: np.ndarray, size: int, seed: int) -> np.ndarray:
-    """Mark whole units, drawn at random, that hold about `size` rows."""
-    counts = np.bincount(units)
+def _random_groups(groups: np.ndarray, size: int, seed: int) -> np.ndarray:
+    """Mark whole groups, drawn at random, that hold about `size` rows."""
+    counts = np.bincount(groups)
     order = np.random.default_rng(seed).permutation(len(counts))
-    # A unit far larger than the validation set comes last, so that training keeps it.
+    # A group far larger than the validation set comes last, so that training keeps it.
     order = order[np.argsort(counts[order] > 2 * size, kind="stable")]
     taken = 1 + np.abs(np.cumsum(counts[order]) - size).argmin() if len(order) else 0
-    return np.isin(units, order[:taken])
+    return np.isin(groups, order[:taken])
 
 
-def _keep_classes(labels: pd.Series, units: np.ndarray, held: np.ndarray) -> np.ndarray:
-    """Hand back to training one unit of each class that it would otherwise never see."""
+def _keep_classes(labels: pd.Series, groups: np.ndarray, held: np.ndarray) -> np.ndarray:
+    """Move one group to the training rows for each class that they would otherwise lack."""
     codes, classes = pd.factorize(labels)
     if len(classes) > min(100, len(labels) / 2) and infer_problem(labels) == "regression":
         return held  # a measurement, not classes
     for code in np.setdiff1d(codes[held], codes[~held]):
         rows = codes == code
         if held[rows].all():
-            held = held & (units != units[rows.argmax()])
+            held = held & (groups != groups[rows.argmax()])
     return held

@@ -23,8 +23,9 @@ from tabtide.data.privacy import names_a_thing
 Kind = Literal["number", "category", "date"]
 
 FEW = 20
-"""So many distinct numbers can serve as categories, and fewer rows cannot show an id."""
+"""Up to this many distinct numbers can be classes, and fewer rows than this cannot show an id."""
 MANY_LEVELS = 100
+"""A category with more levels is a key if most of its rows are in small levels."""
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|idx|key|nbr|no|number|uuid)|^index|^unnamed: 0)$|[a-z](Id|ID|No)$"
 )
@@ -48,7 +49,7 @@ def infer_kind(cells: pd.Series) -> Kind:
         kind, failed = "date", known & ~are_dates(text)
     if not failed.any():
         return kind
-    if _are_strays(text, known & ~failed, failed, np.bincount(positions)):
+    if _are_typing_errors(text, known & ~failed, failed, np.bincount(positions)):
         raise refusal(
             cells,
             failed[positions],
@@ -67,7 +68,8 @@ def nested(cells: pd.Series) -> np.ndarray:
 
 def refuse_nested(cells: pd.Series) -> None:
     """Refuse a list or a mapping where a single value is due."""
-    if (failed := nested(cells)).any():
+    failed = nested(cells)
+    if failed.any():
         raise refusal(cells, failed, "is not a single value. Correct the cell or empty it.")
 
 
@@ -93,7 +95,9 @@ def why_useless(cells: pd.Series, kind: Kind) -> str | None:
     return "id-like" if counts_rows or _ID_NAME.search(str(cells.name)) else None
 
 
-def _are_strays(text: pa.Array, fits: np.ndarray, failed: np.ndarray, counts: np.ndarray) -> bool:
+def _are_typing_errors(
+    text: pa.Array, fits: np.ndarray, failed: np.ndarray, counts: np.ndarray
+) -> bool:
     """Return whether the failed cells are typing errors, and not levels such as 3+ or V57."""
     if (failed & matches(text, _LETTERED_CODE)).sum() > 2:
         return False

@@ -1,4 +1,4 @@
-"""Fills that need only the schema: zero, the mean or mode, and random values."""
+"""Imputers that need only the schema: zero, the mean or mode, and random values."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -21,11 +21,12 @@ class Constant(Imputer, ABC):
 
     @abstractmethod
     def value(self, column: Column) -> float:
-        """A number, a category's code, or a date in days since 1970."""
+        """Return a number, a category's code, or a date in days since 1970."""
 
     def start(self, schema: Schema, summary: Any, seed: int) -> None:
         _require_values(schema)
-        self._values = np.hstack([features(c, np.array([self.value(c)])) for c in schema.columns])
+        parts = [features(column, np.array([self.value(column)])) for column in schema.columns]
+        self._values = np.hstack(parts)
 
     def fill(self, rows: Rows) -> Rows:
         return rows.filled(self._values)
@@ -63,13 +64,14 @@ class Random(Imputer):
         if rows.absent is None:
             return rows
         # A row's own cells seed its draws, so batches, shards and restarts change none of them.
-        cells = pd.util.hash_array(np.nan_to_num(rows.cells, nan=np.inf).ravel())
+        hashes = pd.util.hash_array(np.nan_to_num(rows.cells, nan=np.inf).ravel())
         weights = 2 * np.arange(rows.cells.shape[1], dtype=np.uint64) + 1
-        keys = cells.reshape(rows.cells.shape) @ weights
+        keys = hashes.reshape(rows.cells.shape) @ weights
         values = np.full_like(rows.cells, np.nan)
         for i in np.flatnonzero(rows.absent.any(axis=0)):
             column = rows.schema.columns[i]
-            draws = (pd.util.hash_array(keys ^ np.uint64(self._salts[i])) >> 11) / 2**53
+            bits = pd.util.hash_array(keys ^ np.uint64(self._salts[i]))
+            draws = (bits >> 11) / 2**53  # uniform on [0, 1)
             if isinstance(column, Category):
                 draws = np.floor(draws * len(column.levels))
             else:
@@ -79,17 +81,20 @@ class Random(Imputer):
 
 
 def _require_values(schema: Schema) -> None:
-    if all(
-        c.levels == [None] if isinstance(c, Category) else c.high == HUGE for c in schema.columns
-    ):
+    if not any(map(_has_values, schema.columns)):
         raise UnsupportedError(
             "This model knows only its columns' names, and cannot fill them. "
             "Wrap it with validation rows."
         )
 
 
+def _has_values(column: Column) -> bool:
+    """Return whether a column was summarised from rows, and is not only a name."""
+    return column.levels != [None] if isinstance(column, Category) else column.high != HUGE
+
+
 def features(column: Column, values: np.ndarray) -> np.ndarray:
-    """All of a column's features, for numbers, codes or days."""
+    """Return a column's features, of shape (values, features), for numbers, codes or days."""
     if isinstance(column, Date):
         return np.column_stack(column.encode(pd.Series(column.decode(values))))
     return np.column_stack([values, np.isnan(values)][: len(column.features)])

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabtide.data.files.blocks import rows_to_blocks, wrong_width
+from tabtide.data.files.blocks import make_block, rows_to_blocks, wrong_width
 from tabtide.data.files.header_row import Header, cell_kind
 from tabtide.data.numbers import parse_numbers
 
@@ -25,30 +25,31 @@ def data_blocks(header: Header, blocks: Iterable[pa.Table]) -> Iterator[pa.Table
     names, width = header.names, len(header.names)
     named = max((i + 1 for i, name in enumerate(names) if name), default=width)
     # The latest rows are held back until it is known whether they end the file.
-    held, is_whole = None, True
+    held = make_block([pa.array([], pa.string())] * width, [], [])
+    is_whole = True
     for block in chain(rows_to_blocks(iter(header.rows), names), blocks):
         block = _without(block, [""] * width)
         if named > 1:  # Daily files are often joined end to end.
             block = _without(block, names)
-        if held is not None and len(block) > FOOTER_ROWS and held.nbytes > _HELD_BYTES:
+        if len(block) > FOOTER_ROWS and held.nbytes > _HELD_BYTES:
             yield _check_widths(held, named)
-            held, is_whole = None, False
-        held = block if held is None else pa.concat_tables([held, block])
+            held, is_whole = held[:0], False
+        held = pa.concat_tables([held, block])
         _check_widths(held[: max(len(held) - FOOTER_ROWS, 0)], named)
-    if held is not None and named > 2:
+    if named > 2:
         held = _without_notes(held)
-    if held is not None and len(held) > 1 and named > 1 and _ends_in_totals(held, is_whole):
+    if named > 1 and len(held) > 1 and _ends_in_totals(held, is_whole):
         log.warning("Left out row %s, which holds totals.", held["number"][-1])
         held = held[:-1]
-    if held is not None:
-        yield _check_widths(held, named)
+    yield _check_widths(held, named)
 
 
 def _without(block: pa.Table, cells: list[str]) -> pa.Table:
     """Leave out the rows that consist of these cells."""
     found = np.arange(len(block))
     for position, cell in enumerate(cells):
-        text = pc.utf8_trim_whitespace(block[position].take(found)).fill_null("")
+        column = block[position].take(found) if position else block[0]
+        text = pc.utf8_trim_whitespace(column).fill_null("")
         found = found[pc.equal(text, cell).to_numpy()]
         if not len(found):
             return block
@@ -56,9 +57,10 @@ def _without(block: pa.Table, cells: list[str]) -> pa.Table:
 
 
 def _check_widths(block: pa.Table, width: int) -> pa.Table:
-    short = block.select(["number", "width"]).filter(pc.less(block["width"], width))
-    if len(short):
-        raise wrong_width(short["number"][0].as_py(), short["width"][0].as_py(), width)
+    widths = block["width"].to_numpy()
+    if (widths < width).any():
+        row = int((widths < width).argmax())
+        raise wrong_width(block["number"][row].as_py(), widths[row], width)
     return block
 
 
@@ -72,10 +74,9 @@ def _without_notes(block: pa.Table) -> pa.Table:
     numbers, end = block["number"].to_numpy(), len(block)
     for row in range(len(block) - 1, max(len(block) - FOOTER_ROWS, 0), -1):
         (position, text), *others = _filled_cells(block, row).items()
-        is_value = cell_kind(text) != "text" or pc.index(block[position], text).as_py() in range(
-            row
-        )
-        if others or is_value or " " not in text:
+        if others or " " not in text or cell_kind(text) != "text":
+            break
+        if pc.index(block[position][:row], text).as_py() >= 0:  # It is one of the column's values.
             break
         if numbers[row] > numbers[row - 1] + 1:
             end = row

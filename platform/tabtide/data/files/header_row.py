@@ -1,5 +1,6 @@
 """Find a table's header among the first rows of a file, or find that it has none."""
 
+import logging
 import re
 from collections import Counter
 from itertools import pairwise, zip_longest
@@ -14,7 +15,9 @@ from tabtide.data.headers import check_headers
 from tabtide.data.numbers import EMPTY_SPELLINGS
 from tabtide.errors import TabtideError
 
-HEAD_ROWS = 100
+log = logging.getLogger(__name__)
+
+HEAD_ROWS = 64
 _MAX_UNNAMED_AT_END = 50
 _NUMBER = re.compile(r"[-+−(]?[$€£]?[.,]?\d[\d.,]*([eE][+-]?\d+)?\)? ?[%€]?")
 _DATE = re.compile(r"\d+[-/.]\w+[-/.]\d+([ T]\d.*)?")
@@ -32,11 +35,14 @@ def read_header(head: list[Row], has_header: bool | None) -> Header:
     if not head:
         raise TabtideError("the file is empty.")
     top = find_header_row(head)
-    width = min(len(head[top].cells), max(_filled(head[top])) + 1 + _MAX_UNNAMED_AT_END)
-    check_limit(max(_filled(head[top])) + 1, MAX_COLUMNS, "columns")
+    filled_width = max(_filled(head[top])) + 1
+    check_limit(filled_width, MAX_COLUMNS, "columns")
+    width = min(len(head[top].cells), filled_width + _MAX_UNNAMED_AT_END)
     names, rows = [cell.strip() for cell in head[top].cells[:width]], head[top + 1 :]
     if has_header is None:
         has_header = _is_header(names, rows)
+        if not has_header:
+            log.info("The file has no header, so its columns are numbered from 0.")
     if not has_header:
         sparse_rows = [row for row in head[:top] if len(row.cells) >= width and _has_values(row)]
         return Header([""] * width, sparse_rows + head[top:])

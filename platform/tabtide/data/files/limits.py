@@ -8,7 +8,7 @@ MAX_WHOLE_FILE_BYTES = 20 * 10**9
 MAX_WHOLE_TABLE_CELLS = 5 * 10**9
 MAX_EXPANSION = 200
 """A compressed file may hold this many times its size, or `SMALL_FILE_BYTES` if that is more."""
-SMALL_FILE_BYTES = 30 * 10**6
+SMALL_FILE_BYTES = 20 * 10**6
 MAX_EMPTY_SHEET_CELLS = 10_000_000
 
 

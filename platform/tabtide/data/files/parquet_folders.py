@@ -56,7 +56,7 @@ def parquet_frame(table: pa.Table, text: Collection[str] = ()) -> pd.DataFrame:
     text = {squeeze(name) for name in text}
     if not table.num_columns:
         raise TabtideError("it holds no Parquet table.")
-    frame = table.to_pandas(date_as_object=False)
+    frame = arrow_frame(table)
     frame = frame.reset_index(drop=not any(frame.index.names))
     for name in table.column_names:
         kind = table[name].type
@@ -64,6 +64,15 @@ def parquet_frame(table: pa.Table, text: Collection[str] = ()) -> pd.DataFrame:
             frame[name] = pd.arrays.ArrowExtensionArray(table[name])
     frame.attrs = {origin.ROW_OFFSETS: "0:1"}
     return frame
+
+
+def arrow_frame(table: pa.Table) -> pd.DataFrame:
+    """Convert an Arrow table. Before version 23, pyarrow refuses Polars' unsigned level codes."""
+    for position, field in enumerate(table.schema):
+        if pa.types.is_dictionary(field.type):
+            kind = pa.dictionary(pa.int32(), field.type.value_type, field.type.ordered)
+            table = table.set_column(position, field.with_type(kind), table[position].cast(kind))
+    return table.to_pandas(date_as_object=False)
 
 
 def _by_number(name: str) -> list[str | int]:

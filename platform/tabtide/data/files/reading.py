@@ -5,7 +5,6 @@ import io
 import json
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +16,12 @@ from pydantic import field_validator
 from tabtide.arguments import Strict
 from tabtide.data.dates import Order
 from tabtide.data.files import limits, origin
-from tabtide.data.files.blocks import make_block
 from tabtide.data.files.column_types import typed_frames
 from tabtide.data.files.compression import unpacked
 from tabtide.data.files.data_rows import data_blocks
 from tabtide.data.files.delimited import DelimitedText
 from tabtide.data.files.header_row import read_header
-from tabtide.data.files.parquet_folders import parquet_frame, parquet_tables
+from tabtide.data.files.parquet_folders import arrow_frame, parquet_frame, parquet_tables
 from tabtide.data.files.workbooks import Sheet, open_sheet
 from tabtide.data.headers import squeeze
 from tabtide.data.numbers import Mark
@@ -135,7 +133,7 @@ def as_frame(table: Any, text: Collection[str] = ()) -> pd.DataFrame:
         frame.attrs[origin.UNNAMED_COLUMNS] = table.shape[1]
         return frame
     if hasattr(table, "__arrow_c_stream__") and hasattr(table, "columns"):
-        return pa.table(table).to_pandas(date_as_object=False)
+        return arrow_frame(pa.table(table))
     shape = f" of shape {table.shape}" if hasattr(table, "shape") else ""
     raise TabtideError(
         "Expected a table with rows and columns (pandas, Polars, Arrow or a 2-D array), "
@@ -190,8 +188,7 @@ def _read_cells(
     source: DelimitedText | Sheet, rows: int | None, text: set[str], dialect: Dialect
 ) -> Iterator[pd.DataFrame]:
     header = read_header(source.head, dialect.header)
-    empty = make_block([pa.array([], pa.string())] * len(header.names), [], [])
-    blocks = _regroup(chain([empty], data_blocks(header, source.blocks(header.names))), rows)
+    blocks = _regroup(data_blocks(header, source.blocks(header.names)), rows)
     decimal = dialect.decimal or source.decimal
     return typed_frames(blocks, header.names, text, decimal, source.delimiter)
 

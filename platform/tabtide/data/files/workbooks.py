@@ -18,6 +18,7 @@ from tabtide.data.numbers import shown_marks
 from tabtide.errors import TabtideError, listing, unknown
 
 _VISIBLE = SheetVisibleEnum.Visible
+_FAR_CELL = re.compile(rb' r="(?:[A-Z]{3}|[A-Z]+\d{5})')
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>')
 
 
@@ -90,7 +91,10 @@ def _check_size(path: Path) -> None:
         for part in parts:
             if "worksheets/" not in part.filename or part.file_size > limits.SMALL_FILE_BYTES:
                 continue
-            cells = _FILLED_CELL.findall(archive.read(part)) or [(b"A", b"1")]
+            content = archive.read(part)
+            cells = _FILLED_CELL.findall(content) if _FAR_CELL.search(content) else []
+            if not cells:
+                continue
             letters = max({letters for letters, _ in cells}, key=lambda x: (len(x), x))
             height = max(int(row) for _, row in cells)
             width = sum((letter - 64) * 26**i for i, letter in enumerate(reversed(letters)))

@@ -118,7 +118,8 @@ def load_table_task(spec: TableTask) -> Task:
     target, split, column = str(spec.target), spec.split, spec.column
     frame = with_labels(read_table(spec.table, **spec.read.model_dump()), target)
     if column:
-        if (header := find_header(frame, column)) == target:
+        header = find_header(frame, column)
+        if header == target:
             raise TabtideError(f"The target, {target!r}, cannot also define the split.")
         frame = frame.rename(columns={header: column})
     validation = validation_choice(spec.validation, frame, spec.read)
@@ -126,7 +127,9 @@ def load_table_task(spec: TableTask) -> Task:
         return Task(spec.label, target, holdout(frame, target, validation), spec.options)
 
     removed = [column] if column else []
-    splits = deal(spec.label, *_sides(frame, split, target, spec.read), [target, *removed])
+    splits = deal(
+        spec.label, *_source_and_target(frame, split, target, spec.read), [target, *removed]
+    )
     if validation is not None:
         source = frame.loc[splits["train"].index.union(splits["validation"].index)]
         splits["train"], splits["validation"] = split_validation(source, target, validation)
@@ -135,10 +138,10 @@ def load_table_task(spec: TableTask) -> Task:
     return Task(spec.label, target, splits, spec.options, domains)
 
 
-def _sides(
+def _source_and_target(
     frame: pd.DataFrame, split: Split, target: str, dialect: Dialect
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The rows to train on and the rows to deploy on."""
+    """Return the rows to train on and the rows to deploy on."""
     if split.file:
         return frame, with_labels(read_like(frame, split.file, dialect), target)
     if split.time:
@@ -148,7 +151,8 @@ def _sides(
     cells = frame[split.column]
     deployed = _among(cells, split.deploy)
     source = _among(cells, split.train) if split.train else ~deployed
-    if (both := source & deployed).any():
+    both = source & deployed
+    if both.any():
         raise TabtideError(f"{listing(cells[both].unique().tolist())} is in train and in deploy.")
     return frame[source], frame[deployed]
 
