@@ -1,9 +1,9 @@
 """Time `read_table` and `write_table` beside pyarrow, and measure the memory of `read_pieces`.
 
-Three made-up tables are written as clean CSV files. `read_table` is timed against
-`pyarrow.csv.read_csv(...).to_pandas()`, and `write_table` against `pyarrow.csv.write_csv`, in CPU
-seconds on one thread, taking the fastest of three tries. The memory is the most that Arrow holds
-while `read_pieces` goes through the file, and through one that is four times as long.
+Three made-up tables and two of the streams are written as clean CSV files. `read_table` is timed
+against `pyarrow.csv.read_csv(...).to_pandas()`, and `write_table` against `pyarrow.csv.write_csv`,
+in CPU seconds on one thread, taking the fastest of three tries. The memory is the most that Arrow
+holds while `read_pieces` goes through the file, and through one that is four times as long.
 """
 
 import argparse
@@ -24,7 +24,9 @@ SHAPES = {"wide": (20_000, 200), "long": (300_000, 12), "mixed": (100_000, 30)}
 
 
 def make_table(name, seed):
-    """Decimals only, or for the mixed table decimals with gaps, whole numbers and words."""
+    """A stream, or decimals. The mixed table also has gaps, whole numbers and words."""
+    if name not in SHAPES:
+        return pd.concat(streams.read(name), ignore_index=True)
     rng = np.random.default_rng(seed)
     rows, width = SHAPES[name]
     columns = {}
@@ -80,9 +82,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=1)
     seeds = range(parser.parse_args().seeds)
+    names = [*SHAPES, "hotel", "flights"]
     pa.set_cpu_count(1)
     with tempfile.TemporaryDirectory() as folder:
-        results = [measure(name, seed, Path(folder)) for name in SHAPES for seed in seeds]
+        results = [measure(name, seed, Path(folder)) for name in names for seed in seeds]
     table = pd.DataFrame(results).groupby("table", sort=False).mean().round(2).reset_index()
     streams.record("reading", table)
 

@@ -205,7 +205,7 @@ class Schema(BaseModel):
                 continue
             if not np.isnan(features[self.starts[index]]).all():
                 continue
-            self._warned.add(index)
+            self._warned.add(int(index))
             column = self.columns[index]
             if not isinstance(column, Category):
                 remedy = "If the column is gone, say that it is absent."
