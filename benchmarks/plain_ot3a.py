@@ -1,4 +1,4 @@
-"""OT3A as one would first write it in torch: the yardstick of the speed benchmarks.
+"""OT3A as one would first write it in torch: the reference for the speed benchmarks.
 
 It uses cdist, a dense solve and a backward pass over the whole batch, in the reading of `ot3a`.
 """
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tabtide.methods.ot3a import OT3A, REACHED
+from tabtide.methods.ot3a import OT3A, MIN_LABEL_MASS
 
 
 class PlainOT3A:
@@ -46,7 +46,9 @@ class PlainOT3A:
                 affinity = torch.zeros(n, n).scatter_(1, nearest, 1 / nearest.shape[1])
             seeds = (1 - s.alpha) * F.one_hot(labels, classes) * c2p[:, None]
             spread = torch.linalg.solve(torch.eye(n) - s.alpha * affinity, seeds)
-            propagated = torch.where(spread.sum(dim=1) < REACHED, labels, spread.argmax(dim=1))
+            propagated = torch.where(
+                spread.sum(dim=1) < MIN_LABEL_MASS, labels, spread.argmax(dim=1)
+            )
             zeta = (labels[c2p].bincount(minlength=classes) / c2p.sum() - 1 / classes).norm()
             prior = zeta * propagated.bincount(minlength=classes) / n + (1 - zeta) * prior
 
