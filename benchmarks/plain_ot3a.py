@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tabtide.methods.ot3a import OT3A, MIN_LABEL_MASS
+from tabtide.methods.ot3a import MIN_LABEL_MASS, OT3A
 
 
 class PlainOT3A:
