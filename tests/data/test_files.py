@@ -96,6 +96,7 @@ SAME = {
     "Windows line ends": CLEAN.replace("\n", "\r\n"),
     "old Mac line ends": CLEAN.replace("\n", "\r"),
     "empty rows": CLEAN.replace("\n", "\n\n", 3) + ",,,,,\n  \n",
+    "many empty rows above": "\n" * 200 + CLEAN,
     "a title": "Customers, by city\nExported 2024-05-01\n\n" + CLEAN,
     "details as wide as the table": "Report,May,2024,by,Sales,v2\n\n" + CLEAN,
     "notes below": CLEAN + "\nSource: our own records\n",
@@ -332,8 +333,10 @@ def test_a_matrix_of_another_width_is_refused(trained):
 
 
 def test_infinite_is_empty_and_huge_is_the_end_of_the_range(trained):
-    wild, tame = (TABLE.assign(balance=cells * 20) for cells in ([np.inf, 1e308], [np.nan, 1e6]))
-    pd.testing.assert_frame_equal(trained.predict(wild), trained.predict(tame))
+    extreme, ordinary = (
+        TABLE.assign(balance=cells * 20) for cells in ([np.inf, 1e308], [np.nan, 1e6])
+    )
+    pd.testing.assert_frame_equal(trained.predict(extreme), trained.predict(ordinary))
 
 
 @pytest.mark.parametrize("method", ["auto", "ot3a"])
@@ -343,5 +346,24 @@ def test_infinite_and_huge_values_do_not_poison_the_next_batch(trained, method):
         adapter.step(first)
         return adapter.step(TABLE)["p_stay"]
 
-    wild = with_cell("balance", 0, np.inf, with_cell("age", 1, 1e308))
-    np.testing.assert_allclose(after(wild), after(TABLE), atol=0.05)
+    extreme = with_cell("balance", 0, np.inf, with_cell("age", 1, 1e308))
+    np.testing.assert_allclose(after(extreme), after(TABLE), atol=0.05)
+
+
+def test_the_commands_on_files_without_a_header(cli, tmp_path):
+    source = SOURCE[["y", "age", "balance", "city"]]
+    saved(tmp_path, text(source, header=False), "source.data")
+    saved(tmp_path, text(TABLE[["age", "balance", "city"]], header=False))
+    options = ("--backbone", "lightgbm", "--set", "rounds=5")
+    assert "300 rows" in cli("train", "source.data", "--target", "0", "--out", "model", *options)
+    cli("predict", "model", "day.csv", "--method", "source", "--out", "out.csv")
+    named = TABLE[["age", "balance", "city"]].set_axis([1, 2, 3], axis="columns")
+    expected = tabtide.load("model").predict(named)["p_stay"]
+    np.testing.assert_allclose(pd.read_csv("out.csv")["p_stay"], expected)
+
+
+def test_the_command_takes_codes_for_missing(cli, tmp_path):
+    path = saved(tmp_path, text(SOURCE))
+    options = ("--backbone", "lightgbm", "--set", "rounds=1", "--out", "model")
+    codes = ("--missing-code", "age=18", "--missing-code", "age=19")
+    assert "18 in 'age', 19 in 'age'" in cli("train", path, "--target", "y", *options, *codes)

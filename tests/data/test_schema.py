@@ -207,7 +207,10 @@ def test_a_single_date_is_read_in_the_order_of_the_source(form, day):
     assert first_feature(schema, ["03/04/2024"]) == first_feature(schema, [day])
 
 
-@pytest.mark.parametrize("cells", [["30/02/2024"], ["25/03/2024", "03/25/2024"], ["soon"], [45000]])
+@pytest.mark.parametrize(
+    "cells",
+    [["30/02/2024"], ["25/03/2024", "03/25/2024"], ["soon"], [45000], ["25/03/2024 10:00 EST"]],
+)
 def test_what_is_no_date_is_refused(cells):
     with pytest.raises(TabtideError, match=r"column 'x', row \d: .* is not a date"):
         first_feature(fit(DAYS), cells)

@@ -22,11 +22,11 @@ _SAMPLE_SIZE = 500
 _NO_DATE = datetime(4, 1, 1)
 """dateutil takes the parts that a text lacks from this date."""
 _DAY_OR_MONTH_FIRST = re.compile(r"(?:\w+,? )?(\d\d?)[-/.] ?(\d\d?)[-/.] ?(?:\d{4}|\d\d)\b")
-_CLOCK = re.compile(r"(?:t|,? +)(\d\d?:\d\d.*)")
+_CLOCK = re.compile(r"(?:t|,? +)(\d\d?:[\d:.]+\s?(?:[ap]m)? ?(?:z|utc|gmt)?(?:[+-][\d:]+)?)$")
 # dateutil finds a date in almost any text, so these patterns say what may be given to it.
 _DATE_SHAPE = re.compile(
     r"([a-z]+,? )?\d+[-/.] ?\d+[-/.] ?\d+\.?|\d{4}|\d{8}|\d{4}[-/](0\d|1[012])|\d\d?/\d{4}"
-    r"|.*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*\d\d"
+    r"|[^:]*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[^:]*\d\d"
 )
 _VERSION_NUMBER = re.compile(r"\d\.\d+\.\d\d?|\d+\.\d\.\d\d?|.*[-/.]\d{3}|\d\d?[-/]\d\d?[-/]\d")
 _MONTH_AND_SHORT_YEAR = re.compile(r"[a-z]+[-']\d\d")  # Mar-19, as a spreadsheet shows a month

@@ -30,7 +30,10 @@ class DelimitedText:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
         self._file = file
         self._rows_read = 0
-        text = "".join(islice(file, HEAD_ROWS)).removeprefix("\ufeff")
+        lines = list(islice(file, HEAD_ROWS))
+        if sum(map(str.isspace, lines)) > HEAD_ROWS / 2:  # The table may start further down.
+            lines += islice(file, 10_000)
+        text = "".join(lines).removeprefix("\ufeff")
         self.delimiter = max(DELIMITERS, key=lambda delimiter: _regular_rows(text, delimiter))
         if not _regular_rows(text, self.delimiter):
             self.delimiter = ","
