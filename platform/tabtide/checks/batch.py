@@ -7,7 +7,7 @@ import pandas as pd
 
 from tabtide.checks.column_layout import ColumnLayout
 from tabtide.checks.finding import Finding
-from tabtide.checks.reference import BLOCK_ROWS, LEVEL_ROWS, MEMORY_ROWS, Reference, Scores
+from tabtide.checks.reference_model import BLOCK_ROWS, LEVEL_ROWS, MEMORY_ROWS, Reference, Scores
 from tabtide.data.columns import Number
 from tabtide.data.rows import Rows
 

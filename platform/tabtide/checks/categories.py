@@ -9,7 +9,7 @@ import scipy
 from tabtide.checks.batch import CheckedBatch
 from tabtide.checks.column_layout import EMPTY, FIRST_BIN
 from tabtide.checks.finding import Finding
-from tabtide.checks.reference import BLOCK_ROWS, MEMORY_ROWS
+from tabtide.checks.reference_model import BLOCK_ROWS, MEMORY_ROWS
 from tabtide.checks.spelling import abbreviates
 from tabtide.data.columns import scalar
 

@@ -14,7 +14,7 @@ from tabtide.checks.categories import Categories
 from tabtide.checks.coded_cells import CodedCells
 from tabtide.checks.finding import Finding
 from tabtide.checks.noisy_columns import NoisyColumns
-from tabtide.checks.reference import BLOCK_ROWS, Reference
+from tabtide.checks.reference_model import BLOCK_ROWS, Reference
 from tabtide.checks.stuck_columns import StuckColumns
 from tabtide.checks.units_and_swaps import UnitsAndSwaps
 from tabtide.data.rows import Rows

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tabtide.checks.finding import Finding
-from tabtide.checks.reference import Reference, Scores
+from tabtide.checks.reference_model import Reference, Scores
 from tabtide.checks.units import is_decimal
 
 GAIN_SCALE = 3.0

@@ -9,7 +9,7 @@ import numpy as np
 
 from tabtide.checks.batch import CheckedBatch
 from tabtide.checks.finding import Finding
-from tabtide.checks.reference import LEVEL_ROWS, mean_log_step
+from tabtide.checks.reference_model import LEVEL_ROWS, mean_log_step
 
 BASE = 0.6
 SLOW_COLUMN = 1.2

@@ -11,7 +11,7 @@ import numpy as np
 from tabtide.checks.batch import CheckedBatch
 from tabtide.checks.column_layout import ZERO
 from tabtide.checks.finding import Finding
-from tabtide.checks.reference import BLOCK_ROWS, MEMORY_ROWS
+from tabtide.checks.reference_model import BLOCK_ROWS, MEMORY_ROWS
 from tabtide.checks.relations import RIDGE
 
 MIN_ROWS = 128

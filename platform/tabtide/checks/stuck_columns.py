@@ -11,7 +11,7 @@ import numpy as np
 
 from tabtide.checks.batch import CheckedBatch
 from tabtide.checks.finding import Finding
-from tabtide.checks.reference import BLOCK_ROWS, MEMORY_ROWS
+from tabtide.checks.reference_model import BLOCK_ROWS, MEMORY_ROWS
 
 MIN_RUN = 12
 MIN_SELECTED_RUN = 96

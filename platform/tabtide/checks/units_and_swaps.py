@@ -13,7 +13,7 @@ from tabtide.checks import likelihood_ratios, margins
 from tabtide.checks.batch import CheckedBatch
 from tabtide.checks.finding import Finding
 from tabtide.checks.likelihood_ratios import Gains
-from tabtide.checks.reference import Scores
+from tabtide.checks.reference_model import Scores
 from tabtide.checks.units import UNITS, Unit
 from tabtide.data.missing_codes import is_conventional
 
