@@ -109,7 +109,7 @@ class Categories:
     def _check_swaps(self, batch: CheckedBatch) -> None:
         layout, reference = batch.layout, batch.reference
         surprise = batch.scores.surprise[layout.categories].mean(axis=1)
-        if surprise.max() <= 0.2 and not self.swaps:
+        if surprise.max(initial=0) <= 0.2 and not self.swaps:
             return
         # Unknown cells are no surprise in a column whose levels are often new.
         surprise += np.isnan(batch.scores.values[layout.categories]).mean(axis=1)
