@@ -1,132 +1,134 @@
-"""Times sweeps against ordinary Ray Tune, and measures what selection gains. See docs/sweeps.md.
+"""Times a sweep against a plain Tune trainable, and measures what each way of selecting gains.
 
-python benchmarks/sweep.py speed [--split ood_test] [--trials 200] [--against reuse]
-python benchmarks/sweep.py selection
+python benchmarks/sweep.py speed [--split ood_test] [--trials 200] [--seeds 1]
+python benchmarks/sweep.py selection [--trials 72] [--seeds 3]
 """
 
+import os
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import psutil
 import torch
 import typer
 
 import plain_ot3a
-from tabtide.cli.console import say, show
-from tabtide.data.tasks import load_task
-from tabtide.experiments.executor import LocalExecutor, limited_threads
-from tabtide.experiments.model_store import ModelStore
+import streams
 from tabtide.experiments.results import read_results
 from tabtide.experiments.spec import read_spec
-from tabtide.experiments.stream_worker import Checkpoint
-from tabtide.experiments.sweeps.journal import Journal
 from tabtide.experiments.sweeps.results import TEST
 from tabtide.experiments.sweeps.runner import run_sweep
-from tabtide.experiments.sweeps.search import Search
-from tabtide.experiments.sweeps.selection import base_runs, build_stages
-from tabtide.experiments.sweeps.tuner import Tuner
-from tabtide.models.output import Output
+from tabtide.experiments.sweeps.search import OnResult
+from tabtide.experiments.sweeps.selection import SelectionStream
+from tabtide.experiments.sweeps.spec import SweepSpec
+from tabtide.experiments.sweeps.trial import Trial
+from tabtide.experiments.sweeps.trial_runner import TrialRunner
 
+DATA = Path(os.environ["TABTIDE_DATA"])
 SHIFT_TASKS = "readmission,lead,diabetes_2020,bank,shoppers,hotel,wine"
-SCORES = ("accuracy", "balanced_accuracy", "macro_f1")
-BASELINES = {"reuse": "Tune, reuse_actors=True", "ordinary": "Tune, ordinary"}
 
 app = typer.Typer(add_completion=False)
 
 
-def joint_search(**keys):
-    return Tuner.parse(read_spec("tuners", "ot3a") | keys)
+def joint_search(**keys: Any) -> SweepSpec:
+    """The shipped search over OT3A's settings, with some keys changed."""
+    return SweepSpec.parse(read_spec("tuners", "ot3a") | keys)
 
 
 @app.command()
 def speed(
-    trials: int = 200,
-    split: str = "ood_validation",
-    against: str = "reuse,ordinary",
-    singles: int = 200,
-    models: Path | None = None,
+    trials: int = 200, split: str = "ood_validation", seeds: int = 1, models: Path | None = None
 ) -> None:
-    """Fixed trials over all of OT3A's six settings, on readmission.
+    """Random trials over all of OT3A's settings on readmission, once for each seed of the sampler.
 
-    Each time includes the start of the actors. It leaves out Ray's start, source training, and
-    the reading of the table. The first `singles` trials are also run alone, and compared.
+    The baseline runs the same trials as a function trainable with `reuse_actors=True`, around a
+    plain transcription of OT3A, with the encoded rows in the object store. Both keep Tune's default
+    loggers. A time includes the start of the actors. It leaves out Ray's start, the reading of the
+    table and source training. CPU seconds are those of all of Ray's processes and the driver.
     """
     from tabtide.cluster.connection import connect
-    from tabtide.cluster.tune import perform_on_tune
+    from tabtide.cluster.tune import search_on_tune
 
-    fixed = {"search": "random", "select": "none", "metric": "macro_f1", "seeds": 0}
-    tuner = joint_search(**fixed, trials=trials, split=split)
-    tasks = {name: load_task(name) for name in tuner.tasks}
-    with TemporaryDirectory() as scratch:
-        runs, store = base_runs(tuner, tasks), ModelStore(models or Path(scratch), tasks)
-        store.train(runs, LocalExecutor(tuner), lambda: None)
-        [stage], _ = build_stages(tuner, runs, tasks, store)
-        with connect():
-            start = time.perf_counter()
-            search = Search(tuner, Journal(Path(scratch, "trials"), [stage]), 1)
-            perform_on_tune(tuner, [stage], search.rounds(), search.journal.record)
-            ours = time.perf_counter() - start
-            say(f"{trials} trials on {len(stage):,} rows of {split}\ntabtide: {ours:.1f} s")
-            for name in filter(None, against.split(",")):
-                seconds, theirs = _baseline(stage, search.trials, name == "reuse", scratch)
-                gap = np.median(np.abs(theirs - [t.score("accuracy") for t in search.trials]))
-                say(
-                    f"{BASELINES[name]}: {seconds:.1f} s, {seconds / ours:.1f}x as long; "
-                    f"its accuracy differs by a median of {100 * gap:.3f} points"
-                )
-    if gaps := [_gap(stage, trial) for trial in search.trials[:singles]]:
-        say(f"Largest gap to {len(gaps)} single runs: {100 * max(gaps):.3f} points")
+    rows = []
 
+    def both(runner: TrialRunner, out: Path, on_result: OnResult) -> list[Trial]:
+        done, wall, cpu = timed(lambda: search_on_tune(runner, out, on_result))
+        accuracies, plain_wall, plain_cpu = timed(lambda: plain_sweep(runner.streams[0], done, out))
+        gaps = np.abs(accuracies - [trial.score("accuracy") for trial in done])
+        rows.append(
+            {
+                "trials": trials,
+                "rows": len(runner.streams[0].evaluator),
+                "tabtide_s": wall,
+                "plain_s": plain_wall,
+                "time_ratio": wall / plain_wall,
+                "cpu_ratio": cpu / plain_cpu,
+                "median_accuracy_gap": np.median(gaps),
+            }
+        )
+        return done
 
-def _stream(stage):
-    return next(stage.evaluator.shards(Checkpoint(), len(stage))).rows
-
-
-def _gap(stage, trial):
-    run = trial.run(stage.evaluator.run)
-    with limited_threads(1):
-        outputs = map(run.adapter(stage.model).advance, _stream(stage).batches(run.batch_size))
-        alone = stage.evaluator.scores(Output.join(list(outputs)))
-    return max(abs(alone[metric] - trial.score(metric)) for metric in SCORES)
+    keys = {"search": "random", "select": "none", "seeds": 0, "split": split, "models": models}
+    with connect():
+        for seed in range(seeds):
+            with TemporaryDirectory() as out:
+                spec = joint_search(**keys, trials=trials, search_seed=seed)
+                run_sweep(spec, Path(out), DATA, search=both)
+    streams.record("sweep_speed", pd.DataFrame(rows))
 
 
-def _baseline(stage, trials, reuse, scratch):
-    """The seconds and the accuracies of the same trials as a function trainable.
+def timed(work: Callable[[], Any]) -> tuple[Any, float, float]:
+    """What a call returns, its wall time, and the CPU time of this process and its descendants."""
+    wall, cpu = time.perf_counter(), cpu_seconds()
+    result = work()
+    return result, time.perf_counter() - wall, cpu_seconds() - cpu
 
-    It gets encoded tensors from the object store, and its actors import nothing of tabtide.
-    """
+
+def cpu_seconds() -> float:
+    """The CPU time so far of this process and its descendants, with those that have ended."""
+    total, driver = 0.0, psutil.Process()
+    for process in [driver, *driver.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            total += sum(process.cpu_times()[:4])
+    return total
+
+
+def plain_sweep(stream: SelectionStream, trials: list[Trial], out: Path) -> np.ndarray:
+    """The accuracies of the trials under the baseline, whose actors import nothing of tabtide."""
     import ray
     from ray import tune
 
     ray.cloudpickle.register_pickle_by_value(plain_ot3a)
-    plain, prior = plain_ot3a.PlainOT3A, stage.model.target.prior
+    plain, prior = plain_ot3a.PlainOT3A, stream.model.target.prior
 
-    def trainable(config, network, x, labels):
+    def trainable(config: dict, network: Any, x: torch.Tensor, labels: torch.Tensor) -> None:
         method = plain(network, prior, SimpleNamespace(**config["settings"]))
         predictions = torch.cat([method.step(batch) for batch in x.split(512)]).argmax(dim=1)
         tune.report({"accuracy": (predictions == labels).double().mean().item()})
 
-    network = stage.model.backbone.network
+    network = stream.model.backbone.network
     shared = {
         "network": torch.nn.Sequential(network.body, network.head),
-        "x": torch.from_numpy(_stream(stage).dense),
-        "labels": torch.from_numpy(stage.evaluator.labels),
+        "x": torch.from_numpy(stream.evaluator.rows.dense),
+        "labels": torch.from_numpy(stream.evaluator.labels),
     }
-    start = time.perf_counter()
     results = tune.Tuner(
         tune.with_parameters(trainable, **shared),
         param_space={"settings": tune.grid_search([trial.method for trial in trials])},
         tune_config=tune.TuneConfig(
-            reuse_actors=reuse, trial_dirname_creator=lambda trial: trial.trial_id
+            reuse_actors=True, trial_dirname_creator=lambda trial: trial.trial_id
         ),
-        run_config=tune.RunConfig(storage_path=scratch, verbose=0),
+        run_config=tune.RunConfig(name="plain", storage_path=str(out), verbose=0),
     ).fit()
-    seconds = time.perf_counter() - start
     accuracies = {repr(r.config["settings"]): r.metrics["accuracy"] for r in results}
-    return seconds, np.array([accuracies[repr(trial.method)] for trial in trials])
+    return np.array([accuracies[repr(trial.method)] for trial in trials])
 
 
 @app.command()
@@ -134,26 +136,25 @@ def selection(
     tasks: str = SHIFT_TASKS,
     ways: str = "target_validation,label_free,simulated",
     trials: int = 72,
+    seeds: int = 3,
     models: Path | None = None,
 ) -> None:
-    """The winner's macro-F1 on the test stream, against the defaults', by way of selecting."""
-    rows = {}
+    """The macro-F1 of OT3A's defaults on the test stream, and the gain of each way's winner.
+
+    Both are in points, and are means over seeds of the MLP, with one seed of the sampler.
+    """
+    rows: dict[str, dict[str, float]] = {}
+    keys = {"trials": trials, "seeds": list(range(seeds)), "models": models}
     for task in tasks.split(","):
         with TemporaryDirectory() as out:
             for way in ways.split(","):
-                run_sweep(
-                    joint_search(tasks=task, select=way, trials=trials, models=models), Path(out)
-                )
+                run_sweep(joint_search(**keys, tasks=task, select=way), Path(out), DATA)
                 scores = 100 * read_results(Path(out), TEST).groupby("role")["macro_f1"].mean()
                 row = rows.setdefault(task, {"defaults": scores["defaults"]})
                 row[way] = scores["winner"] - scores["defaults"]
-    table = pd.DataFrame(rows).T
+    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("task")
     table.loc["mean"] = table.mean()
-    cells = [
-        (task, f"{defaults:.1f}", *(f"{gain:+.1f}" for gain in gains))
-        for task, defaults, *gains in table.itertuples()
-    ]
-    show("Macro-F1 of the defaults, and the winner's gain", ["task", *table.columns], cells)
+    streams.record("sweep_selection", table)
 
 
 if __name__ == "__main__":
