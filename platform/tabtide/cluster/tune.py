@@ -5,6 +5,7 @@ import math
 import shutil
 import socket
 from collections import deque
+from contextlib import ExitStack
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,7 @@ from tabtide.cluster.environment import environment
 from tabtide.cluster.resources import WorkerResources, capacity
 from tabtide.errors import TabtideError, require
 from tabtide.evaluation.metrics import LOWER_IS_BETTER
+from tabtide.experiments.executor import limited_threads
 from tabtide.experiments.output_folder import MARK
 from tabtide.experiments.sweeps import search
 from tabtide.experiments.sweeps.spec import SweepSpec
@@ -44,6 +46,8 @@ class SweepTrainable(tune.Trainable):
     def setup(self, config: dict[str, Any], **shared: Any) -> None:
         self.runner: TrialRunner = shared["runner"]
         self.reset_config(config)
+        self.thread_limits = ExitStack()
+        self.thread_limits.enter_context(limited_threads(self.runner.spec.threads))
         gc.freeze()  # or each full collection would walk through all of torch's objects
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:

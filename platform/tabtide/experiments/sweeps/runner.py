@@ -15,7 +15,7 @@ from tabtide.decisions.objectives import describe_objective, objective_kind, par
 from tabtide.errors import TabtideError, listing
 from tabtide.evaluation.metrics import METRICS
 from tabtide.experiments import output_folder, run_store
-from tabtide.experiments.executor import Executor
+from tabtide.experiments.executor import Executor, limited_threads
 from tabtide.experiments.plan import MAX_RUNS
 from tabtide.experiments.runner import Connect, Experiment, in_process
 from tabtide.experiments.sweeps import results
@@ -59,7 +59,8 @@ def run_sweep(
 
         runner = TrialRunner(spec, streams, run_store.finished_outcomes(out))
         advance = experiment.progress_bar("Trials", spec.count())
-        trials = search(runner, out, partial(_store_result, runner, out, advance))
+        with limited_threads(spec.threads):
+            trials = search(runner, out, partial(_store_result, runner, out, advance))
         refuse_partial(trials)
         winner = best_trial(trials, metric)
         if winner and spec.baselines:

@@ -14,7 +14,7 @@ from tabtide.errors import DivergedError, TabtideError, UnsupportedError
 from tabtide.evaluation.evaluator import Batch, play
 from tabtide.evaluation.metrics import ALL_METRICS
 from tabtide.experiments import run_store
-from tabtide.experiments.executor import limited_threads, train_here
+from tabtide.experiments.executor import train_here
 from tabtide.experiments.model_store import needed_summaries
 from tabtide.experiments.plan import Run
 from tabtide.experiments.run_store import Outcome
@@ -88,10 +88,9 @@ class TrialRunner:
         if self.stored and run.key in self.stored:
             return self.stored[run.key]
         try:
-            with limited_threads(self.spec.threads):
-                adapter = run.adapter(self._model(run, stream), stream.imputer)
-                output = Output.join(play(adapter, self._stream_batches(run, stream)))
-                return {"scores": run.scores(stream.evaluator, output)}
+            adapter = run.adapter(self._model(run, stream), stream.imputer)
+            output = Output.join(play(adapter, self._stream_batches(run, stream)))
+            return {"scores": run.scores(stream.evaluator, output)}
         except (UnsupportedError, DivergedError) as reason:
             return run_store.skipped(reason)
         except Exception as error:
