@@ -81,14 +81,16 @@ class Decrement(BaseModel, extra="forbid"):
                 for draw in range(self.draws):
                     yield share, Removal(draw=draw, after=self.after) if share else Removal()
         elif self.share:
-            ranked = sorted((scores := importance(source())), key=scores.__getitem__)
+            scores = importance(source())
+            ranked = sorted(scores, key=scores.__getitem__)
             ranked = ranked if self.order == "least" else ranked[::-1]
             for share in self.share:
                 yield share, Removal(self.order, columns=_first(ranked, share), after=self.after)
         else:
             names = source().schema.names
             pick: Pick = "each" if self.each else "named"
-            for chosen in [[name] for name in names] if self.each else [sorted(set(self.columns))]:
+            subsets = [[name] for name in names] if self.each else [sorted(set(self.columns))]
+            for chosen in subsets:
                 _check(chosen, names)
                 share = round(len(chosen) / len(names), 4)
                 yield share, Removal(pick, columns=chosen, after=self.after)

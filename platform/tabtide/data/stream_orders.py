@@ -19,14 +19,14 @@ def stream_order(stream: Stream, labels: np.ndarray, domains: np.ndarray, seed: 
     if stream == "shuffled":
         return order
     if stream == "runs":
-        blocks = _deal(labels[order], rng)
+        blocks = _dirichlet_blocks(labels[order], rng)
     else:
         blocks = pd.factorize(domains, use_na_sentinel=False)[0][order]
     return order[np.argsort(blocks, kind="stable")]
 
 
-def _deal(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Deal each class's rows into blocks, in shares drawn from a Dirichlet distribution."""
+def _dirichlet_blocks(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Assign each class's rows to blocks, in shares drawn from a Dirichlet distribution."""
     if labels.dtype.kind == "f":  # a quantity, whose tenths stand in for classes
         labels = np.digitize(labels, np.quantile(labels, np.arange(1, 10) / 10))
     blocks = np.empty(len(labels), dtype=int)

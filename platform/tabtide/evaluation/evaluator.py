@@ -152,11 +152,11 @@ class Evaluator:
         return pd.DataFrame({**table, **output.columns}, copy=False)
 
     def trace(self, output: Output, priors: np.ndarray, size: int) -> pd.DataFrame:
-        """Each batch's metrics, those of the stream so far, and the error of its class prior.
+        """Each batch's metrics, those of the stream so far, and the error of its class mix.
 
         Args:
             output: For the whole stream, all of whose rows have labels.
-            priors: The estimated class prior of each batch, batches by classes.
+            priors: The estimated class mix of each batch, batches by classes.
             size: The batch size.
         """
         classes, predictions = self.target.outputs, output.predictions

@@ -117,7 +117,7 @@ def coverage_scores(
 
 
 def divergence(true: np.ndarray, estimated: np.ndarray) -> float:
-    """The Kullback-Leibler divergence KL(true ‖ estimated) of two class priors, in nats."""
+    """The Kullback-Leibler divergence KL(true ‖ estimated) of two class mixes, in nats."""
     present = true > 0
     ratios = true[present] / estimated[present].clip(MIN_PROBABILITY)
     return float((true[present] * np.log(ratios)).sum())

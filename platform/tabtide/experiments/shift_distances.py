@@ -19,13 +19,15 @@ def shift_file(out: Path, data: str, split: str) -> Path:
 
 def measure_shift(model: Model, source: Labelled, target: Labelled) -> dict[str, Any]:
     """Wasserstein distances of the label and of each column, with the target's class mix."""
-    schema, classes = model.schema, len(model.classes)
+    schema = model.schema
+    classes = len(model.classes)
     before, after = source.sample(MAX_ROWS), target.sample(MAX_ROWS)
     columns = {}
     for name, start in zip(schema.names, schema.starts, strict=True):
         feature = schema.features[start]
-        cells = (part.rows.cells[:, start] / feature.scale for part in (before, after))
-        columns[name] = _distance(*cells, levels=feature.levels)
+        first = before.rows.cells[:, start] / feature.scale
+        second = after.rows.cells[:, start] / feature.scale
+        columns[name] = _distance(first, second, levels=feature.levels)
     return {
         "label": _distance(before.labels, after.labels, levels=classes),
         "covariate": float(np.mean(list(columns.values()))),
@@ -35,13 +37,17 @@ def measure_shift(model: Model, source: Labelled, target: Labelled) -> dict[str,
     }
 
 
-def _distance(*samples: np.ndarray, levels: int) -> float:
-    """Between numbers as they are; between codes, with any two of them one apart."""
+def _distance(first: np.ndarray, second: np.ndarray, levels: int) -> float:
+    """The 1-Wasserstein distance of two samples. For codes, it is their total variation."""
     if levels:
-        codes = (np.nan_to_num(sample, nan=levels).astype(int) for sample in samples)
-        first, second = (np.bincount(c, minlength=levels + 1) / len(c) for c in codes)
-        return float(np.abs(first - second).sum() / 2)
-    if any(np.isnan(sample).all() for sample in samples):
+        return float(np.abs(_shares(first, levels) - _shares(second, levels)).sum() / 2)
+    if np.isnan(first).all() or np.isnan(second).all():
         return 0.0
-    first, second = (np.nanquantile(sample, _QUANTILES) for sample in samples)
-    return float(np.abs(first - second).mean())
+    gaps = np.nanquantile(first, _QUANTILES) - np.nanquantile(second, _QUANTILES)
+    return float(np.abs(gaps).mean())
+
+
+def _shares(codes: np.ndarray, levels: int) -> np.ndarray:
+    """The share of each level, and last that of the unknown cells."""
+    known_or_last = np.nan_to_num(codes, nan=levels).astype(int)
+    return np.bincount(known_or_last, minlength=levels + 1) / len(codes)

@@ -36,7 +36,7 @@ class ShardResult(NamedTuple):
 
     output: Output
     priors: np.ndarray
-    """Each batch's estimated class prior: the method's own, or else its mean probabilities."""
+    """Each batch's estimated class mix: the method's own, or else its mean probabilities."""
     insights: dict[str, Any]
     checkpoint: Checkpoint
     last: bool

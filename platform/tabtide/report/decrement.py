@@ -17,7 +17,7 @@ HEADLINE = ["accuracy", "nrmse"]
 PAPER = ["accuracy", "macro_f1", "nrmse", "mae"]
 ORDERS = {"least": "least important first", "random": "at random", "most": "most important first"}
 MAX_CHARTS = 12
-"""More contenders than this get no charts of their own. The tables have them all."""
+"""Models or variants beyond this many get no charts of their own. The tables have them all."""
 
 
 def studies_absence(results: pd.DataFrame) -> bool:
@@ -28,14 +28,16 @@ def studies_absence(results: pd.DataFrame) -> bool:
 
 def decrement_summary(results: pd.DataFrame) -> list[Table]:
     """For the terminal: accuracy and nRMSE, averaged over the tasks."""
-    return _summary_tables(_named(results), HEADLINE)
+    return _summary_tables(_with_chart_columns(results), HEADLINE)
 
 
 def decrement_sections(out: Path, results: pd.DataFrame) -> list[Section]:
     """Scores by degree, imputer, column and order of removal, and LLM-IMPUTE's ranges."""
-    runs = _named(results)
+    runs = _with_chart_columns(results)
     drawn = runs[runs["removal"] == "random"]
     metrics = [*HEADLINE, "macro_f1", "balanced_accuracy"]
+    # Otherwise the summary is already by degree.
+    by_degree = _degree_tables(drawn, HEADLINE) if _varies_models_and_imputers(runs) else []
     return [
         Section(
             "Absent columns",
@@ -46,7 +48,7 @@ def decrement_sections(out: Path, results: pd.DataFrame) -> list[Section]:
         Section(
             "By degree",
             "The score as more columns are removed at random.",
-            [*_degree_charts(drawn), *_degree_tables(drawn, HEADLINE if _crossed(runs) else [])],
+            [*_degree_charts(drawn), *by_degree],
             folded=True,
         ),
         Section(
@@ -78,15 +80,18 @@ def decrement_sections(out: Path, results: pd.DataFrame) -> list[Section]:
     ]
 
 
-def _named(results: pd.DataFrame) -> pd.DataFrame:
-    """Add each run's headline score, and names made of only what varies between the runs."""
+def _with_chart_columns(results: pd.DataFrame) -> pd.DataFrame:
+    """Add each run's headline score, and names made of only what varies between the runs.
+
+    `model` names the backbone, method and stream, and `variant` adds the imputer to that.
+    """
     after = results["after"].map(lambda share: f", from {share:.0%} of the stream" if share else "")
     parts = [results["backbone_label"], results["label"], results["stream"], results["fault"]]
     model = _joined(parts, results["backbone_label"]) + after
     metric = results["nrmse"].notna().map({False: "accuracy", True: "nRMSE"})
     return results.assign(
         model=model,
-        contender=_joined([model, results["imputer_label"]], model),
+        variant=_joined([model, results["imputer_label"]], model),
         metric=metric,
         panel=results["task"] + ": " + metric,
         score=results["nrmse"].fillna(100 * results["accuracy"]),
@@ -95,29 +100,31 @@ def _named(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def _joined(parts: list[pd.Series], default: pd.Series) -> pd.Series:
-    if not (varying := [part for part in parts if part.nunique() > 1]):
+    """For each run, those of the names in `parts` that vary between the runs."""
+    varying = [part for part in parts if part.nunique() > 1]
+    if not varying:
         return default
     return pd.Series(map(", ".join, zip(*varying, strict=True)), default.index)
 
 
-def _crossed(runs: pd.DataFrame) -> bool:
+def _varies_models_and_imputers(runs: pd.DataFrame) -> bool:
     return runs["model"].nunique() > 1 and runs["imputer_label"].nunique() > 1
 
 
 def _summary_tables(runs: pd.DataFrame, metrics: list[str]) -> list[Table]:
     """Models by imputers if there are several of both; else the removals get a column each."""
-    if _crossed(runs):
+    if _varies_models_and_imputers(runs):
         lacking = runs[runs["decrement"] > 0]
         return _tables(lacking, metrics, "with absent columns", "model", "imputer_label")
     if (runs["removal"] == "random").all():
         return _degree_tables(runs, metrics)
-    return _tables(runs, metrics, "by removal", "decrement_label", "contender")
+    return _tables(runs, metrics, "by removal", "decrement_label", "variant")
 
 
 def _degree_tables(runs: pd.DataFrame, metrics: list[str]) -> list[Table]:
     runs = runs.sort_values("degree", kind="stable")
     shares = runs["degree"].map("{:g}%".format)
-    return _tables(runs.assign(share=shares), metrics, "by share absent", "contender", "share")
+    return _tables(runs.assign(share=shares), metrics, "by share absent", "variant", "share")
 
 
 def _tables(runs: pd.DataFrame, metrics: list[str], what: str, rows: str, by: str) -> list[Table]:
@@ -129,7 +136,8 @@ def _tables(runs: pd.DataFrame, metrics: list[str], what: str, rows: str, by: st
         tasks = means["task"].unique()
         means = means[means.groupby([by, rows])["task"].transform("nunique") == len(tasks)]
         groups = means.groupby(by, sort=False)
-        if columns := {str(name): mean_cells(own, rows, metric) for name, own in groups}:
+        columns = {str(name): mean_cells(own, rows, metric) for name, own in groups}
+        if columns:
             scope = tasks[0] if len(tasks) == 1 else f"Mean of {len(tasks)} tasks"
             tables.append(cell_table(f"{scope}: {METRIC_NAMES[metric]} {what}", "", columns))
     return tables
@@ -157,8 +165,8 @@ def _groups(runs: pd.DataFrame, by: str) -> list[tuple[Any, pd.DataFrame]]:
 def _degree_charts(runs: pd.DataFrame) -> Iterator[Chart]:
     if runs["degree"].nunique() < 2:
         return
-    if not _crossed(runs):
-        yield _lines("Score by degree", runs, "contender")
+    if not _varies_models_and_imputers(runs):
+        yield _lines("Score by degree", runs, "variant")
         return
     for model, own in _groups(runs, "model"):
         yield _lines(f"Score by degree: {model}", own, "imputer_label")
@@ -176,14 +184,12 @@ def _imputer_items(runs: pd.DataFrame) -> Iterator[Table | Chart]:
         gains = gains.reindex(pd.MultiIndex.from_frame(runs[["task", "model"]].drop_duplicates()))
         groups = [(task, own.droplevel(0)) for task, own in gains.groupby(level=0, sort=False)]
         if len(groups) > 1:  # MAE is in each task's own units
-            groups.insert(
-                0, ("mean", gains.drop(columns="mae").groupby(level=1, sort=False).mean())
-            )
-        columns = {
-            f"{task} {METRIC_NAMES[metric]}": _signed(values.dropna(), str(metric))
-            for task, own in groups
-            for metric, values in own.dropna(axis=1, how="all").items()
-        }
+            mean = gains.drop(columns="mae").groupby(level=1, sort=False).mean()
+            groups.insert(0, ("mean", mean))
+        columns = {}
+        for task, own in groups:
+            for metric, values in own.dropna(axis=1, how="all").items():
+                columns[f"{task} {METRIC_NAMES[metric]}"] = _signed(values.dropna(), str(metric))
         yield cell_table(f"Gain of {last} over {baseline}", "model", columns)
 
 
@@ -193,7 +199,8 @@ def _signed(gains: pd.Series, metric: str) -> pd.Series:
 
 def _loss_charts(runs: pd.DataFrame) -> Iterator[Chart]:
     """Figure 2."""
-    keys, x, y = ["metric", "task", "model"], "with all columns", "with absent columns"
+    keys = ["metric", "task", "model"]
+    x, y = "with all columns", "with absent columns"
     whole = runs[runs["degree"] == 0].groupby(keys)["score"].mean().rename(x)
     if whole.empty:
         return
@@ -213,17 +220,18 @@ def _loss_charts(runs: pd.DataFrame) -> Iterator[Chart]:
 def _order_charts(runs: pd.DataFrame) -> Iterator[Chart]:
     ordered = runs.assign(order=runs["removal"].map(ORDERS)).dropna(subset="order")
     if (ordered["removal"] != "random").any():
-        for contender, own in _groups(ordered, "contender"):
-            yield _lines(f"Score by order of removal: {contender}", own, "order")
+        for variant, own in _groups(ordered, "variant"):
+            yield _lines(f"Score by order of removal: {variant}", own, "order")
 
 
 def _column_charts(runs: pd.DataFrame) -> Iterator[Chart]:
     chosen = runs["removal"].isin(["each", "named"])
     if chosen.any():
         runs = runs[chosen | (runs["decrement"] == 0)]
-        runs = runs.assign(gone=[", ".join(json.loads(g)) or "(none)" for g in runs["absent"]])
+        names = [", ".join(json.loads(absent)) or "(none)" for absent in runs["absent"]]
+        runs = runs.assign(gone=names)
         for task, own in runs.groupby("task", sort=False):
-            chart = _chart(f"Score without a column: {task}", px.scatter, own, "gone", "contender")
+            chart = _chart(f"Score without a column: {task}", px.scatter, own, "gone", "variant")
             chart.figure.update_xaxes(categoryorder="mean ascending")
             yield chart
 
@@ -233,8 +241,10 @@ def _overlap_items(out: Path, runs: pd.DataFrame) -> Iterator[Table | Chart]:
     rows = []
     for run in runs.drop_duplicates(["task", "imputer_label"]).itertuples():
         found = read_result(out, str(run.run))["insights"]["imputer"]
-        count, outside = len(found["overlap"]), found["outside"]
-        overlap, inside = sum(found["overlap"].values()) / count, f"{count - len(outside)}/{count}"
+        count = len(found["overlap"])
+        outside = found["outside"]
+        overlap = sum(found["overlap"].values()) / count
+        inside = f"{count - len(outside)}/{count}"
         rows.append((run.task, run.imputer_label, overlap, inside, ", ".join(outside)))
     if rows:
         frame = pd.DataFrame(rows, columns=["task", "imputer", "overlap", "inside", "outside"])

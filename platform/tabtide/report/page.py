@@ -43,7 +43,8 @@ def as_text(name: Any) -> str:
 def write_page(out: Path, title: str, notes: Iterable[str], sections: Iterable[Section]) -> Path:
     """Write `report.html`, and each table as Markdown and LaTeX in `tables`."""
     sections = [section for section in sections if section.items]
-    stems = _stems(item for s in sections for item in s.items if isinstance(item, Table))
+    items = itertools.chain.from_iterable(section.items for section in sections)
+    stems = _file_stems(item for item in items if isinstance(item, Table))
     _export(out, stems)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("tabtide.report", "."), autoescape=True, trim_blocks=True
@@ -55,13 +56,16 @@ def write_page(out: Path, title: str, notes: Iterable[str], sections: Iterable[S
     return out / "report.html"
 
 
-def _stems(tables: Iterable[Table]) -> dict[Table, str]:
+def _file_stems(tables: Iterable[Table]) -> dict[Table, str]:
     """Name each table's files by its title, with a number where that name is taken."""
-    named: dict[str, Table] = {}
+    stems: dict[Table, str] = {}
     for table in tables:
-        stems = (table.slug if n == 1 else f"{table.slug}-{n}" for n in itertools.count(1))
-        named[next(stem for stem in stems if stem not in named)] = table
-    return {table: stem for stem, table in named.items()}
+        stem, number = table.slug, 1
+        while stem in stems.values():
+            number += 1
+            stem = f"{table.slug}-{number}"
+        stems[table] = stem
+    return stems
 
 
 def _export(out: Path, stems: dict[Table, str]) -> None:
@@ -70,8 +74,9 @@ def _export(out: Path, stems: dict[Table, str]) -> None:
     files |= {f"{stem}.tex": table.latex() for table, stem in stems.items()}
     record = out / MARK / "tables.json"
     stale = set(storage.read_json(record) if record.exists() else []) - set(files)
-    for path in [path for path in out.glob("tables/*") if path.name in stale]:
-        path.unlink()
+    for path in list(out.glob("tables/*")):
+        if path.name in stale:
+            path.unlink()
     storage.write_json(record, list(files))
     for name, text in files.items():
         storage.write_bytes(out / "tables" / name, text.encode())

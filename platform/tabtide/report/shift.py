@@ -14,13 +14,13 @@ from tabtide.report.page import Chart, Section
 from tabtide.report.style import draw
 from tabtide.report.tables import Table
 
-HEADS = (20, 40, 60, 80, 100)
+TOP_PERCENTS = (20, 40, 60, 80, 100)
 MAX_CLASSES = 12
 
 
 def shift_section(out: Path, results: pd.DataFrame) -> Section:
     """Label and covariate shift, class mixes, and accuracy by confidence, for each task."""
-    distances, columns, mixes, heads = [], [], [], []
+    distances, columns, mixes, by_confidence = [], [], [], []
     for task, runs in results.groupby("task", sort=False):
         unadapted = runs[runs["method"] == "source"].sort_values("decrement", kind="stable")
         key = (unadapted if len(unadapted) else runs)["run"].iloc[0]
@@ -32,10 +32,9 @@ def shift_section(out: Path, results: pd.DataFrame) -> Section:
         shares = {"source": result["target"]["prior"], "target": shift["target_mix"]}
         if classes and len(unadapted):
             rows = pd.read_parquet(run_file(out, key, "predictions.parquet"))
-            shares["predicted"] = np.bincount(rows["prediction"], minlength=len(classes)) / len(
-                rows
-            )
-            heads += [(task, *point) for point in _accuracy_by_confidence(rows, classes)]
+            counts = np.bincount(rows["prediction"], minlength=len(classes))
+            shares["predicted"] = counts / len(rows)
+            by_confidence += [(task, *point) for point in _accuracy_by_confidence(rows, classes)]
         for kind, mix in shares.items():
             mixes += [(task, kind, *pair) for pair in zip(classes, mix, strict=False)]
 
@@ -50,9 +49,9 @@ def shift_section(out: Path, results: pd.DataFrame) -> Section:
         items.append(
             Chart("Class mix: source, target, and as the unadapted model predicts", figure)
         )
-    if heads:
+    if by_confidence:
         x = "most confident %"
-        frame = pd.DataFrame(heads, columns=["task", "class", x, "accuracy"])
+        frame = pd.DataFrame(by_confidence, columns=["task", "class", x, "accuracy"])
         lines = {"color": "class", "facet_col": "task", "markers": True}
         figure = draw(px.line, frame, x=x, y="accuracy", **lines)
         items.append(Chart("Accuracy by confidence, within each class", figure))
@@ -78,7 +77,10 @@ def _column_notes(shift: dict[str, Any]) -> tuple[str, str]:
 def _accuracy_by_confidence(rows: pd.DataFrame, classes: list[str]) -> list[tuple[str, int, float]]:
     points = []
     for code, name in enumerate(classes):
-        hits = (rows["label"] == code).to_numpy()[np.argsort(-rows[f"p_{code}"].to_numpy())]
-        counts = {head: hits.sum() * head // 100 for head in HEADS}
-        points += [(name, head, hits[:count].mean()) for head, count in counts.items() if count]
+        most_confident_first = np.argsort(-rows[f"p_{code}"].to_numpy())
+        in_class = (rows["label"] == code).to_numpy()[most_confident_first]
+        for percent in TOP_PERCENTS:
+            count = in_class.sum() * percent // 100
+            if count:
+                points.append((name, percent, in_class[:count].mean()))
     return points

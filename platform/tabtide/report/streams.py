@@ -1,13 +1,15 @@
 """The sections that follow the methods along the stream, with the paper's Figure 3."""
 
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import plotly.express as px
 
+from tabtide.checks.drift import describe_moved
 from tabtide.experiments.run_store import read_result, run_file
-from tabtide.methods.method import describe_insights
 from tabtide.report.page import Chart, Section
 from tabtide.report.scores import conditions
 from tabtide.report.style import colours, draw
@@ -21,7 +23,7 @@ MAX_CHARTS = 8
 def stream_sections(out: Path, results: pd.DataFrame) -> list[Section]:
     """The metric and the error of the class mix by batch, and what the methods saw."""
     palette = colours(results["label"])
-    shown = [(name, _traces(out, runs)) for name, runs in list(conditions(results))[:MAX_CHARTS]]
+    shown = [(name, _traces(out, runs)) for name, runs in islice(conditions(results), MAX_CHARTS)]
 
     def charts(column: str, axis: str, scale: int = 1) -> Iterator[Chart]:
         for name, traces in shown:
@@ -71,7 +73,8 @@ def _traces(out: Path, runs: pd.DataFrame) -> pd.DataFrame:
     """Each method's trace on each task, averaged over seeds and thinned to what a chart shows."""
     traces = []
     for (task, label), seeds in runs.groupby(["task", "label"], sort=False):
-        own = pd.concat(pd.read_parquet(run_file(out, k, "trace.parquet")) for k in seeds["run"])
+        files = [run_file(out, key, "trace.parquet") for key in seeds["run"]]
+        own = pd.concat(map(pd.read_parquet, files))
         points = own["batch"] * MAX_POINTS // (own["batch"].max() + 1)
         traces.append(own.groupby(points.to_numpy()).mean().assign(task=task, label=label))
     return pd.concat(traces, ignore_index=True)
@@ -79,9 +82,24 @@ def _traces(out: Path, runs: pd.DataFrame) -> pd.DataFrame:
 
 def _insight_tables(out: Path, results: pd.DataFrame) -> list[Table]:
     rows = []
-    for name, runs in list(conditions(results))[:MAX_CHARTS]:
+    for name, runs in islice(conditions(results), MAX_CHARTS):
         for run in runs.drop_duplicates(["task", "label"]).itertuples():
-            if any(seen := describe_insights(read_result(out, str(run.run))["insights"])):
+            insights = read_result(out, str(run.run))["insights"]
+            seen = [_class_mix(insights), _moved_columns(insights)]
+            if any(seen):
                 rows.append([str(run.task), name, str(run.label), *seen])
     header = ["task", "run", "method", "estimated class mix", "columns that moved most"]
     return [Table("Estimates", header, rows)] if rows else []
+
+
+def _class_mix(insights: dict[str, Any]) -> str:
+    shares = insights.get("class_mix", {})
+    return ", ".join(f"{name}: {share:.1%}" for name, share in shares.items())
+
+
+def _moved_columns(insights: dict[str, Any]) -> str:
+    moved = insights.get("moved", [])
+    if all("latest" in entry for entry in moved):
+        return describe_moved(moved)
+    # Format 1 recorded only the size of each column's shift.
+    return ", ".join(f"{entry['column']} ({entry['shift']:.2f})" for entry in moved[:5])

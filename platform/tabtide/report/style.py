@@ -37,10 +37,12 @@ def draw(kind: Callable[..., go.Figure], data: pd.DataFrame, **options: Any) -> 
     names = [column for column in data.columns if data[column].dtype.kind == "O"]
     data = data.assign(**{column: data[column].map(as_text) for column in names})
     rows = 1
-    if facet := options.get("facet_col"):
+    facet = options.get("facet_col")
+    if facet:
         rows = math.ceil(data[facet].nunique() / PANELS_PER_ROW)
-        options |= {"facet_col_wrap": PANELS_PER_ROW, "facet_col_spacing": 0.06}
-        options |= {"facet_row_spacing": 0.28 / rows}
+        options["facet_col_wrap"] = PANELS_PER_ROW
+        options["facet_col_spacing"] = 0.06
+        options["facet_row_spacing"] = 0.28 / rows
     if kind in (px.line, px.scatter):
         options["render_mode"] = "svg"  # a browser allows only a few WebGL charts on a page
     figure = kind(data, template=_TEMPLATE, **options)

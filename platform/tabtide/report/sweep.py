@@ -11,8 +11,15 @@ from tabtide.experiments.results import method_column, read_results
 from tabtide.experiments.sweeps.results import TEST
 from tabtide.report import sweep_charts as charts
 from tabtide.report.page import Section
-from tabtide.report.sweep_charts import spell
-from tabtide.report.tables import METRIC_NAMES, Table, cell_table, in_units, mean_cells
+from tabtide.report.sweep_charts import format_value
+from tabtide.report.tables import (
+    METRIC_NAMES,
+    Table,
+    cell_table,
+    in_units,
+    mean_cells,
+    skipped_table,
+)
 from tabtide.storage import parse_yaml
 
 BEST_TRIALS = 10
@@ -29,7 +36,8 @@ class SweepReport:
     """What a sweep left in its folder."""
 
     def __init__(self, out: Path) -> None:
-        self.out, self.results = out, read_results(out)
+        self.out = out
+        self.results = read_results(out)
         self.spec = parse_yaml((out / "spec.yaml").read_bytes(), out / "spec.yaml")
         self.metric = self.spec["metric"]
         classified = self.results["macro_f1"].notna().any()
@@ -69,28 +77,34 @@ class SweepReport:
 
     def tables(self) -> list[Table]:
         """The trials' scores, the reasons for failures and skips, and the winner's test."""
-        tables = [self._scores()] if len(self.finished) else []
+        tables = [self._scores_table()] if len(self.finished) else []
         failed = self.results.query("status == 'failed'")
-        reasons = failed.groupby(failed["error"].fillna(failed["skipped"]), sort=False)["trial"]
-        if rows := [[listing(trials.unique().tolist()), reason] for reason, trials in reasons]:
+        reasons = failed["error"].fillna(failed["skipped"])
+        rows = []
+        for reason, trials in failed.groupby(reasons, sort=False)["trial"]:
+            rows.append([listing(trials.unique().tolist()), str(reason)])
+        if rows:
             tables.append(Table("Failed trials", ["trials", "reason"], rows[:MAX_TABLE_ROWS]))
-        skips = self.skipped[["task", "backbone_label", "label", "skipped"]].drop_duplicates()
-        if rows := skips.to_numpy().tolist():
-            tables.append(Table("Skipped runs", ["task", "backbone", "method", "reason"], rows))
-        return tables + ([self._test()] if (self.out / TEST).exists() else [])
+        if len(self.skipped):
+            tables.append(skipped_table("Skipped runs", self.skipped))
+        if (self.out / TEST).exists():
+            tables.append(self._test_table())
+        return tables
 
     def sections(self) -> list[Section]:
         """The page's sections."""
         seeds = self.results["seed"].nunique()
         spread = f"mean ± standard error over {seeds} seeds" if seeds > 1 else "one seed"
         results = Section("Results", f"{self.summary()} Scores: {spread}.", self.tables())
-        if not (varied := [name for name in self.settings if self._trials[name].nunique() > 1]):
+        varied = [name for name in self.settings if self._trials[name].nunique() > 1]
+        if not varied:
             return [results]
         alone = self.spec["search"] == "one_at_a_time"
         others = "at their defaults" if alone else "as they came in the finished trials"
         curves = [charts.curve(self._varying(name), name, self.metrics) for name in varied]
         shares = charts.importances(self._trials, varied, self.metric)
-        ranked, by = list(shares.index), METRIC_NAMES[self.metric]
+        ranked = list(shares.index)
+        by = METRIC_NAMES[self.metric]
         return [
             results,
             Section("Each setting", f"With the other settings {others}; {spread}.", curves),
@@ -98,7 +112,7 @@ class SweepReport:
                 "Importance",
                 f"Each setting's share of the variation in {by}, by permuting it in a random "
                 "forest of the finished trials.",
-                [charts.importance(shares)] if shares.any() else [],
+                [charts.importance_chart(shares)] if shares.any() else [],
             ),
             Section(
                 "Pairs of settings",
@@ -109,7 +123,7 @@ class SweepReport:
             Section(
                 "All settings",
                 "Each line is a finished trial. Drag along an axis to pick trials out.",
-                [charts.parallel(self._trials, varied, self.metric)],
+                [charts.parallel_coordinates(self._trials, varied, self.metric)],
             ),
         ]
 
@@ -127,29 +141,45 @@ class SweepReport:
         alone = "varied" in runs and runs["varied"].eq(name).any()
         return runs[runs["varied"] == name] if alone else runs
 
-    def _scores(self) -> Table:
+    def _scores_table(self) -> Table:
         """A small study in full, and else the best trials."""
-        runs, search = self.finished, self.spec["search"]
-        whole = self.spec["select"] == "none" and search in ("grid", "one_at_a_time")
-        if not whole or runs["trial"].nunique() > MAX_TABLE_ROWS:
-            best = self._trials.index[:BEST_TRIALS]
-            runs = runs.set_index("trial").loc[best].reset_index()
-            named = runs.assign(row=runs["trial"].astype(str) + ": " + _named(runs, self.settings))
-            return cell_table("Best trials", "trial", self._cells(named))
+        search = self.spec["search"]
+        is_study = self.spec["select"] == "none" and search in ("grid", "one_at_a_time")
+        if not is_study or self.finished["trial"].nunique() > MAX_TABLE_ROWS:
+            return self._best_trials_table()
         if search == "grid" and len(self.settings) > 1:
-            *first, last = self.settings
-            columns: dict[str, pd.Series] = {}
-            named = runs.assign(row=_named(runs, first))
-            for value, part in named.groupby(_named(runs, [last]), sort=False):
-                columns |= {f"{value} {name}": cells for name, cells in self._cells(part).items()}
-            return cell_table("All trials", "settings", columns)
-        names = _named(runs, self.settings)
-        for name in self.settings if search == "one_at_a_time" else ():
-            shown = [each for each in self.settings if each in ("label", name)]
-            names = names.mask(runs["varied"] == name, _named(runs, shown))
+            return self._grid_table()
+        return self._list_table()
+
+    def _best_trials_table(self) -> Table:
+        best = self._trials.index[:BEST_TRIALS]
+        runs = self.finished.set_index("trial").loc[best].reset_index()
+        named = runs.assign(
+            row=runs["trial"].astype(str) + ": " + _describe_settings(runs, self.settings)
+        )
+        return cell_table("Best trials", "trial", self._cells(named))
+
+    def _grid_table(self) -> Table:
+        """The last setting's values across, and the combinations of the others down."""
+        *first, last = self.settings
+        runs = self.finished.assign(row=_describe_settings(self.finished, first))
+        columns: dict[str, pd.Series] = {}
+        for value, part in runs.groupby(_describe_settings(runs, [last]), sort=False):
+            for metric, cells in self._cells(part).items():
+                columns[f"{value} {metric}"] = cells
+        return cell_table("All trials", "settings", columns)
+
+    def _list_table(self) -> Table:
+        """A row for each trial, named by the setting that it varies."""
+        runs = self.finished
+        names = _describe_settings(runs, self.settings)
+        if "varied" in runs:
+            for name in self.settings:
+                shown = [each for each in self.settings if each in ("label", name)]
+                names = names.mask(runs["varied"] == name, _describe_settings(runs, shown))
         return cell_table("All trials", "setting", self._cells(runs.assign(row=names)))
 
-    def _test(self) -> Table:
+    def _test_table(self) -> Table:
         runs = read_results(self.out, TEST)
         rows = runs["role"] + " (trial " + runs["trial"].astype(str) + ")"
         if runs["task"].nunique() > 1:
@@ -166,10 +196,12 @@ class SweepReport:
         return {METRIC_NAMES[metric]: mean_cells(runs, "row", metric) for metric in self.metrics}
 
 
-def _named(runs: pd.DataFrame, settings: list[str]) -> pd.Series:
+def _describe_settings(runs: pd.DataFrame, settings: list[str]) -> pd.Series:
     """Each run's values of some settings, in words."""
 
     def name(row: dict[str, object]) -> str:
-        return ", ".join(f"{key}={spell(value)}" for key, value in row.items() if pd.notna(value))
+        return ", ".join(
+            f"{key}={format_value(value)}" for key, value in row.items() if pd.notna(value)
+        )
 
     return pd.Series(map(name, runs[settings].to_dict("records")), runs.index)

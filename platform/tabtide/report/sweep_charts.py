@@ -22,7 +22,7 @@ WIDE_RANGE = 30
 TWO_DECADES = 100
 
 
-def spell(value: Any) -> str:
+def format_value(value: Any) -> str:
     """A setting's value, as one would type it."""
     return f"{value:g}" if isinstance(value, float) else str(value)
 
@@ -30,13 +30,15 @@ def spell(value: Any) -> str:
 def curve(runs: pd.DataFrame, setting: str, metrics: list[str]) -> Chart:
     """The scores against one setting, with a band of one standard error over the seeds."""
     per_seed = runs.groupby([_binned(runs[setting], CURVE_POINTS).rename("x"), "seed"])
-    lines = {
-        METRIC_NAMES[m]: in_units(per_seed[m].mean(), m).groupby("x").agg(["mean", "sem"])
-        for m in (metrics[:1] if metrics[0] in LOWER_IS_BETTER else metrics)  # only shares mix
-    }
+    if metrics[0] in LOWER_IS_BETTER:
+        metrics = metrics[:1]  # only shares can have an axis in common
+    lines = {}
+    for metric in metrics:
+        means = in_units(per_seed[metric].mean(), metric)
+        lines[METRIC_NAMES[metric]] = means.groupby("x").agg(["mean", "sem"])
     points = pd.concat(lines, names=["metric"]).reset_index()
     labels = {"x": as_text(setting), "mean": ""}
-    options = {"markers": True, "log_x": _is_wide(points["x"]), "labels": labels}
+    options = {"markers": True, "log_x": _needs_log_axis(points["x"]), "labels": labels}
     figure = draw(px.line, points, x="x", y="mean", color="metric", **options)
     for line in list(figure.data):
         error = lines[line.name]["sem"].fillna(0).to_numpy()
@@ -63,7 +65,8 @@ def importances(trials: pd.DataFrame, settings: list[str], metric: str) -> pd.Se
     from sklearn.ensemble import RandomForestRegressor
     from sklearn.inspection import permutation_importance
 
-    rng, ranks = np.random.default_rng(0), trials[settings].rank(method="dense")
+    rng = np.random.default_rng(0)
+    ranks = trials[settings].rank(method="dense")
     for name in settings:
         # Where a setting does not apply, a gap would stand in for the choice that it depends on.
         gaps = ranks[name].isna()
@@ -74,7 +77,7 @@ def importances(trials: pd.DataFrame, settings: list[str], metric: str) -> pd.Se
     return pd.Series(losses / (losses.sum() or 1), settings).sort_values(ascending=False)
 
 
-def importance(shares: pd.Series) -> Chart:
+def importance_chart(shares: pd.Series) -> Chart:
     """A bar for each setting's share."""
     bars = pd.DataFrame({"setting": shares.index, "percent": 100 * shares.to_numpy()})
     figure = draw(px.bar, bars, x="setting", y="percent", labels={"setting": ""})
@@ -84,12 +87,14 @@ def importance(shares: pd.Series) -> Chart:
 def heat_maps(trials: pd.DataFrame, settings: list[str], metric: str) -> list[Chart]:
     """The mean score over each pair of settings that vary together."""
     charts = []
-    for pair in sorted(itertools.combinations(range(len(settings)), 2), key=sum):
-        y, x = (settings[place] for place in pair)
+    # The settings come in order of importance, so the pairs with the lowest ranks go first.
+    for first, second in sorted(itertools.combinations(range(len(settings)), 2), key=sum):
+        y, x = settings[first], settings[second]
         both = trials.dropna(subset=[x, y])
         cells = both.groupby([_binned(both[name], HEAT_CELLS) for name in (y, x)])[metric].mean()
-        if min((grid := cells.unstack()).shape) > 1:
-            figure = draw(px.imshow, grid.reset_index(drop=True), **_heat(grid, metric))
+        grid = cells.unstack()
+        if min(grid.shape) > 1:
+            figure = draw(px.imshow, grid.reset_index(drop=True), **_heat_map_options(grid, metric))
             figure.update_xaxes(type="category", title=as_text(x))
             figure.update_yaxes(type="category", title=as_text(y))
             charts.append(Chart(f"{y} and {x}", figure))
@@ -98,23 +103,23 @@ def heat_maps(trials: pd.DataFrame, settings: list[str], metric: str) -> list[Ch
     return charts
 
 
-def parallel(trials: pd.DataFrame, settings: list[str], metric: str) -> Chart:
+def parallel_coordinates(trials: pd.DataFrame, settings: list[str], metric: str) -> Chart:
     """Parallel coordinates, with the best trials drawn last."""
     trials = trials[::-1]
     axes = [_axis(trials[name]) | {"label": as_text(name)} for name in settings]
     axes.append({"label": METRIC_NAMES[metric], "values": trials[metric]})
-    line = {"color": trials[metric], "colorscale": _scale(metric), "showscale": True}
+    line = {"color": trials[metric], "colorscale": _colour_scale(metric), "showscale": True}
     figure = go.Figure(go.Parcoords(dimensions=axes, line=line))
     return Chart("Parallel coordinates", figure.update_layout(template="none", height=440))
 
 
-def _heat(grid: pd.DataFrame, metric: str) -> dict[str, Any]:
+def _heat_map_options(grid: pd.DataFrame, metric: str) -> dict[str, Any]:
     return {
-        "x": [as_text(spell(value)) for value in grid.columns],
-        "y": [as_text(spell(value)) for value in grid.index],
+        "x": [as_text(format_value(value)) for value in grid.columns],
+        "y": [as_text(format_value(value)) for value in grid.index],
         "labels": {"color": METRIC_NAMES[metric]},
         "text_auto": ".3f" if metric in LOWER_IS_BETTER else ".1f",
-        "color_continuous_scale": _scale(metric),
+        "color_continuous_scale": _colour_scale(metric),
         "origin": "lower",
         "aspect": "auto",
     }
@@ -124,7 +129,7 @@ def _axis(values: pd.Series) -> dict[str, Any]:
     """A setting by rank, which suits any scale, with a place at the bottom for trials without."""
     codes, levels = pd.factorize(values, sort=True)
     ticks = np.unique(np.linspace(0, len(levels) - 1, CURVE_POINTS).round().astype(int))
-    texts = [as_text(spell(levels[tick])) for tick in ticks]
+    texts = [as_text(format_value(levels[tick])) for tick in ticks]
     below = -max(len(levels) / CURVE_POINTS, 1)
     places = np.where(codes < 0, below, codes)
     return {"values": places, "tickvals": [below, *ticks], "ticktext": ["n/a", *texts]}
@@ -140,9 +145,9 @@ def _binned(values: pd.Series, most: int) -> pd.Series:
     return medians.map(lambda median: float(f"{median:.3g}"))
 
 
-def _is_wide(values: pd.Series) -> bool:
+def _needs_log_axis(values: pd.Series) -> bool:
     return is_any_real_numeric_dtype(values) and 0 < WIDE_RANGE * values.min() <= values.max()
 
 
-def _scale(metric: str) -> str:
+def _colour_scale(metric: str) -> str:
     return "viridis_r" if metric in LOWER_IS_BETTER else "viridis"
