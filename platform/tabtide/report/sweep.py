@@ -154,10 +154,8 @@ class SweepReport:
     def _best_trials_table(self) -> Table:
         best = self._trials.index[:BEST_TRIALS]
         runs = self.finished.set_index("trial").loc[best].reset_index()
-        named = runs.assign(
-            row=runs["trial"].astype(str) + ": " + _describe_settings(runs, self.settings)
-        )
-        return cell_table("Best trials", "trial", self._cells(named))
+        names = runs["trial"].astype(str) + ": " + _describe_settings(runs, self.settings)
+        return cell_table("Best trials", "trial", self._cells(runs.assign(row=names)))
 
     def _grid_table(self) -> Table:
         """The last setting's values across, and the combinations of the others down."""
@@ -199,9 +197,8 @@ class SweepReport:
 def _describe_settings(runs: pd.DataFrame, settings: list[str]) -> pd.Series:
     """Each run's values of some settings, in words."""
 
-    def name(row: dict[str, object]) -> str:
-        return ", ".join(
-            f"{key}={format_value(value)}" for key, value in row.items() if pd.notna(value)
-        )
-
-    return pd.Series(map(name, runs[settings].to_dict("records")), runs.index)
+    names = []
+    for row in runs[settings].to_dict("records"):
+        given = [key for key in settings if pd.notna(row[key])]
+        names.append(", ".join(f"{key}={format_value(row[key])}" for key in given))
+    return pd.Series(names, runs.index)

@@ -1,5 +1,0 @@
-"""Replaced by `spec`."""
-
-from tabtide.experiments.sweeps.spec import SweepSpec
-
-Tuner = SweepSpec
