@@ -6,8 +6,6 @@ python benchmarks/sweep.py selection [--trials 72] [--seeds 3]
 
 import os
 import time
-from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
@@ -15,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import psutil
 import torch
 import typer
 
@@ -51,7 +48,7 @@ def speed(
     The baseline runs the same trials as a function trainable with `reuse_actors=True`, around a
     plain transcription of OT3A, with the encoded rows in the object store. Both keep Tune's default
     loggers. A time includes the start of the actors. It leaves out Ray's start, the reading of the
-    table and source training. CPU seconds are those of all of Ray's processes and the driver.
+    table and source training.
     """
     from tabtide.cluster.connection import connect
     from tabtide.cluster.tune import search_on_tune
@@ -59,8 +56,11 @@ def speed(
     rows = []
 
     def both(runner: TrialRunner, out: Path, on_result: OnResult) -> list[Trial]:
-        done, wall, cpu = timed(lambda: search_on_tune(runner, out, on_result))
-        accuracies, plain_wall, plain_cpu = timed(lambda: plain_sweep(runner.streams[0], done, out))
+        start = time.perf_counter()
+        done = search_on_tune(runner, out, on_result)
+        wall = time.perf_counter() - start
+        accuracies = plain_sweep(runner.streams[0], done, out)
+        plain_wall = time.perf_counter() - start - wall
         gaps = np.abs(accuracies - [trial.score("accuracy") for trial in done])
         rows.append(
             {
@@ -69,7 +69,6 @@ def speed(
                 "tabtide_s": wall,
                 "plain_s": plain_wall,
                 "time_ratio": wall / plain_wall,
-                "cpu_ratio": cpu / plain_cpu,
                 "median_accuracy_gap": np.median(gaps),
             }
         )
@@ -82,22 +81,6 @@ def speed(
                 spec = joint_search(**keys, trials=trials, search_seed=seed)
                 run_sweep(spec, Path(out), DATA, search=both)
     streams.record("sweep_speed", pd.DataFrame(rows))
-
-
-def timed(work: Callable[[], Any]) -> tuple[Any, float, float]:
-    """What a call returns, its wall time, and the CPU time of this process and its descendants."""
-    wall, cpu = time.perf_counter(), cpu_seconds()
-    result = work()
-    return result, time.perf_counter() - wall, cpu_seconds() - cpu
-
-
-def cpu_seconds() -> float:
-    """The CPU time so far of this process and its descendants, with those that have ended."""
-    total, driver = 0.0, psutil.Process()
-    for process in [driver, *driver.children(recursive=True)]:
-        with suppress(psutil.NoSuchProcess):
-            total += sum(process.cpu_times()[:4])
-    return total
 
 
 def plain_sweep(stream: SelectionStream, trials: list[Trial], out: Path) -> np.ndarray:

@@ -60,7 +60,7 @@ def test_the_papers_baselines_have_the_settings_of_its_appendix():
 
 def test_the_leaderboard_has_every_method_with_its_defaults():
     listed = [{**m, "label": None, "objective": None} for m in job("leaderboard").methods]
-    for name in METHODS:
+    for name in set(METHODS) - {"retrain", "online_platt"}:  # these need labels
         assert {
             **METHODS.describe(METHODS.create(name)),
             "label": None,

@@ -96,7 +96,9 @@ def connection(local: bool, address: str | None) -> "Connect":
 
 
 def _show_results(results: "pd.DataFrame") -> None:
+    from tabtide.data.faults import NO_FAULT
     from tabtide.report.decrement import decrement_summary, studies_absence
+    from tabtide.report.faults import fault_summary
     from tabtide.report.scores import CONDITIONS, summary_tables, task_tables
 
     for reason in results["skipped"].dropna().unique():
@@ -104,7 +106,9 @@ def _show_results(results: "pd.DataFrame") -> None:
     scored = results[results["skipped"].isna()]
     groups = scored.groupby(CONDITIONS).ngroups
     few = groups <= MAX_TABLES and scored["label"].nunique() > 1
-    if studies_absence(scored) and not few:
+    if scored["fault"].nunique() > 1:
+        tables = [*fault_summary(scored), *summary_tables(scored[scored["fault"] == NO_FAULT])]
+    elif studies_absence(scored) and not few:
         tables = decrement_summary(scored)
     elif groups == 1 and scored["task"].nunique() > 1:
         tables = [*task_tables(scored, ["balanced_accuracy", "nrmse"]), *summary_tables(scored)]

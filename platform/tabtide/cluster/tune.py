@@ -2,6 +2,7 @@
 
 import gc
 import math
+import os
 import shutil
 import socket
 from collections import deque
@@ -59,7 +60,11 @@ class SweepTrainable(tune.Trainable):
 
 
 class ForwardResults(tune.Callback):
-    """Hands each result to the running sweep. Tune stores its callbacks, so this has no state."""
+    """Hands each result to the running sweep, which stores it.
+
+    It is named in RAY_TUNE_CALLBACKS and not in the `RunConfig`, so that Tune does not store it
+    with the experiment. That also spares the import of MLflow, which any callback there causes.
+    """
 
     def on_trial_result(
         self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **info: Any
@@ -109,9 +114,10 @@ def search_on_tune(runner: TrialRunner, out: Path, on_result: search.OnResult) -
     if folder.exists() and not key_file.exists():
         raise TabtideError(f"{out} has {EXPERIMENT!r}, not from tabtide. Choose another folder.")
 
+    callbacks = f"{os.getenv('RAY_TUNE_CALLBACKS', '')},{__name__}.{ForwardResults.__name__}"
     token = _on_result.set(on_result)
     try:
-        with environment(_ENVIRONMENT):
+        with environment(_ENVIRONMENT | {"RAY_TUNE_CALLBACKS": callbacks}):
             grid = None
             if key_file.exists() and storage.read_json(key_file) == key and _has_state(folder):
                 grid = tune.Tuner.restore(str(folder), trainable).fit()
@@ -155,7 +161,7 @@ def _tuner(trainable: Any, spec: SweepSpec, folder: Path, actors: int) -> tune.T
         run_config=tune.RunConfig(
             name=folder.name,
             storage_path=str(folder.parent),
-            callbacks=[ForwardResults(), *_mlflow_callbacks(spec)],
+            callbacks=_mlflow_callbacks(spec),
             failure_config=tune.FailureConfig(max_failures=TRIAL_RETRIES),
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             verbose=0,

@@ -8,6 +8,7 @@ from tabtide.errors import TabtideError
 from tabtide.experiments.output_folder import command_of, recorded_spec
 from tabtide.experiments.results import read_results
 from tabtide.report.decrement import decrement_sections, studies_absence
+from tabtide.report.faults import fault_sections
 from tabtide.report.page import Section, write_page
 from tabtide.report.scores import score_sections
 from tabtide.report.shift import shift_section
@@ -45,7 +46,7 @@ def write_experiment_report(out: Path) -> Path:
 def _sections(out: Path, scored: pd.DataFrame) -> list[Section]:
     if scored.empty:
         return []
-    sections = []
+    sections = list(fault_sections(out, scored))
     if studies_absence(scored):
         sections += decrement_sections(out, scored)
         if scored["label"].nunique() == 1:  # the other sections compare methods
