@@ -2,6 +2,7 @@
 
 python benchmarks/sweep.py speed [--split ood_test] [--trials 200] [--seeds 1]
 python benchmarks/sweep.py selection [--trials 72] [--seeds 3]
+python benchmarks/sweep.py paper [--seeds 3]
 """
 
 import os
@@ -138,6 +139,28 @@ def selection(
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("task")
     table.loc["mean"] = table.mean()
     streams.record("sweep_selection", table)
+
+
+@app.command()
+def paper(seeds: int = 3, models: Path | None = None) -> None:
+    """The OT3A paper's Table 2 and Figure 4, on the test stream of shoppers with the MLP.
+
+    Scores are in percent: the mean over seeds, and its standard error.
+    """
+    keys = {"seeds": list(range(seeds)), "models": models}
+    with TemporaryDirectory() as out:
+        for name in ("ot3a-table2", "ot3a-figure4"):
+            spec = SweepSpec.parse(read_spec("tuners", name) | keys)
+            runs = run_sweep(spec, Path(out), DATA)
+            table = runs.groupby("trial")[list(spec.space)].first()
+            if "varied" in runs:
+                table = runs.groupby("trial")[["varied"]].first()
+                values = runs.drop_duplicates("trial").to_dict("records")
+                table["value"] = [f"{run[run['varied']]:g}" for run in values]
+            for metric in ("balanced_accuracy", "macro_f1"):
+                scores = (100 * runs[metric]).groupby(runs["trial"])
+                table[metric], table[f"{metric}_se"] = scores.mean(), scores.sem()
+            streams.record(name.replace("ot3a-", "sweep_"), table.reset_index(drop=True))
 
 
 if __name__ == "__main__":

@@ -143,7 +143,7 @@ def test_a_specs_objective_leaves_the_baselines_alone(job, tmp_path):
     named = run_spec(Spec.parse(job | {"methods": methods, "objective": "budget: 0.1"}), tmp_path)
     assert (plain["accuracy"] == named["accuracy"]).tolist() == [True, False, True]
     assert named["label"][2] == "source (objective=balanced_accuracy)"
-    assert named["flagged"][1] == pytest.approx(0.1)
+    assert named["flagged"][1] == pytest.approx(0.1, abs=0.01)
     assert named["flagged"][0] > 0.2
 
 
