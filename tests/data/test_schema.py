@@ -299,6 +299,8 @@ def test_many_class_codes_are_told_from_a_quantity_with_the_same_values():
         frame = pd.DataFrame(centres[codes] + noise).assign(y=codes)
         assert len(Source.fit(frame, frame, "y").target.classes) == classes
         assert not Source.fit(frame, frame, "y", task="regression").target.classes
+        named = frame.rename(columns={"y": "product_class"})
+        assert len(Source.fit(named, named, "product_class").target.classes) == 50
 
 
 @pytest.mark.parametrize(("labels", "lowest"), [(AGES - 18, 0), (AGES, 0), (AGES - 50, -99)])

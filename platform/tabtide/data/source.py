@@ -130,8 +130,8 @@ class Source:
         if task is None and fitted.quantity and _has_class_codes(train[target], rows):
             fitted = Target.fit(train[target], "classification")
             log.warning(
-                "The target %r is taken for %d classes, since the order of its numbers means "
-                "nothing. To predict a quantity, set the task to regression.",
+                "The target %r is taken for %d classes, since its numbers look like codes. "
+                "To predict a quantity, set the task to regression.",
                 target,
                 len(fitted.classes),
             )
@@ -161,7 +161,7 @@ def _label_codes(labels: pd.Series, task: Problem | None, given: MissingCodes) -
 
 def _has_class_codes(labels: pd.Series, rows: Rows) -> bool:
     sample = Labelled(rows, numbers(labels, percent=True)).sample(20_000)
-    return are_class_codes(sample.labels, sample.rows)
+    return are_class_codes(str(labels.name), sample.labels, sample.rows)
 
 
 def _report(schema: Schema, target: str, label_codes: list[float]) -> None:

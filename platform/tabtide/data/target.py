@@ -1,6 +1,7 @@
 """The column to predict: its classes, or its scale if it is a quantity."""
 
 import logging
+import re
 from collections.abc import Sequence
 from typing import Literal, Self, get_args
 
@@ -20,6 +21,7 @@ Problem = Literal["classification", "regression"]
 MAX_CLASSES = 1000
 TYPO_SHARE = 0.02
 """Another spelling of a class that is this rare, beside the usual one, is a typing error."""
+_CLASS_NAME = re.compile(r"(^|[\W_])(class|category|code|id|type|species|cluster|segment)$", re.I)
 
 
 class Target(BaseModel):
@@ -114,24 +116,27 @@ def infer_problem(labels: pd.Series) -> Problem:
     return "classification" if few_codes or len(distinct) == 2 else "regression"
 
 
-def are_class_codes(values: np.ndarray, rows: Rows) -> bool:
+def are_class_codes(name: str, values: np.ndarray, rows: Rows) -> bool:
     """Return whether labels that run 0, 1, 2, ... are the codes of many classes, and no quantity.
 
-    The rows of neighbouring values of a quantity are alike. The rows of neighbouring codes differ
-    as much as those of any two codes. So the squared distance between the mean rows of neighbours
-    is compared with the variance of all the mean rows, as in von Neumann's ratio.
+    A name such as `class` settles it. Otherwise, the rows of neighbouring values of a quantity are
+    alike. The rows of neighbouring codes differ as much as those of any two codes. So the squared
+    distance between the mean rows of neighbours is compared with the variance of all the mean rows,
+    as in von Neumann's ratio.
     """
     codes, groups, counts = np.unique(values, return_inverse=True, return_counts=True)
     is_numbering = codes[0] in (0, 1) and not (codes % 1).any() and codes[-1] < 1.1 * len(codes)
     if not is_numbering or not FEW < len(codes) <= MAX_CLASSES or np.median(counts) < 4:
         return False
+    if _CLASS_NAME.search(name):
+        return True
     features = pd.DataFrame(rows.dense)
     means = features.groupby(groups).mean().to_numpy()
     # Both are scaled so that noise alone gives the variance within a group.
     within = float(((rows.dense - means[groups]) ** 2).sum()) / (len(values) - len(codes))
     between = counts * ((means - features.mean().to_numpy()) ** 2).sum(axis=1)
     neighbours = (np.diff(means, axis=0) ** 2).sum(axis=1) / (1 / counts[1:] + 1 / counts[:-1])
-    return bool(np.median(neighbours) > max(2 * within, 0.5 * np.median(between)))
+    return bool(np.median(neighbours) > max(2 * within, 0.65 * np.median(between)))
 
 
 def _are_numbers(labels: pd.Series) -> bool:

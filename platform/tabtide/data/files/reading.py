@@ -95,6 +95,8 @@ def read_pieces(
                 limits.check_limit(file.stat().st_size, limits.MAX_WHOLE_FILE_BYTES, "bytes")
             for frame in _read(file, rows, {squeeze(str(name)) for name in text}, given):
                 frame.attrs[origin.FILE] = path.name
+                if given.decimal:
+                    frame.attrs[origin.DECIMAL] = given.decimal
                 if given.dates:
                     frame.attrs[origin.DATES] = given.dates
                 yield frame
@@ -151,9 +153,8 @@ def _read(path: Path, rows: int | None, text: set[str], dialect: Dialect) -> Ite
         step = rows or max(len(frame), 1)
         yield from _numbered(frame[i : i + step] for i in range(0, max(len(frame), 1), step))
     elif suffix in WORKBOOKS:
-        yield from _read_cells(
-            open_sheet(path, dialect.sheet, dialect.decimal), rows, text, dialect
-        )
+        sheet = open_sheet(path, dialect.sheet, dialect.decimal)
+        yield from _read_cells(sheet, rows, text, dialect)
     else:
         with path.open("rb") as file:
             start = file.peek(1024)[:1024]
@@ -165,6 +166,7 @@ def _read(path: Path, rows: int | None, text: set[str], dialect: Dialect) -> Ite
 
 
 def _read_whole(path: Path, text: set[str]) -> pd.DataFrame:
+    """Read one of the formats that are not read in pieces."""
     suffix = path.suffix.lower()
     if suffix in STATISTICAL:
         return STATISTICAL[suffix](path)
@@ -209,6 +211,7 @@ def _regroup(tables: Iterable[pa.Table], rows: int | None) -> Iterator[pa.Table]
 
 
 def _numbered(frames: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    """Give pieces indexes that run on from one to the next."""
     start = 0
     for frame in frames:
         limits.check_limit(frame.shape[1], limits.MAX_COLUMNS, "columns")

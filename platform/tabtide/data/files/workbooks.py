@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from xlsxwriter.utility import xl_cell_to_rowcol
 
 from tabtide.data.files import limits, origin
 from tabtide.data.files.blocks import Row, rows_to_blocks
@@ -97,7 +98,7 @@ def _check_size(path: Path) -> None:
                 continue
             letters = max({letters for letters, _ in cells}, key=lambda x: (len(x), x))
             height = max(int(row) for _, row in cells)
-            width = sum((letter - 64) * 26**i for i, letter in enumerate(reversed(letters)))
+            width = xl_cell_to_rowcol(f"{letters.decode()}1")[1] + 1
             if width * height - len(cells) > limits.MAX_EMPTY_SHEET_CELLS:
                 raise TabtideError(
                     f"a sheet reaches to the cell {letters.decode()}{height}, and is empty past "
