@@ -177,7 +177,7 @@ def _wrap_estimator(
 
 def _own_threshold(backbone: Estimator, prober: Prober) -> float | None:
     """The threshold by which a binary classifier's own `predict` decides, if it has one."""
-    classes = getattr(backbone.estimator, "classes_", ())
+    classes = getattr(backbone.estimator, "classes_", [])
     if len(backbone.target.classes) != 2 or len(classes) != 2:
         return None
     try:

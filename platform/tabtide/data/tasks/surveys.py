@@ -134,7 +134,7 @@ def _brfss(year: int, data: Path | None) -> pd.DataFrame:
     url = f"https://www.cdc.gov/brfss/annual_data/{year}/files/LLCP{year}XPT.zip"
     file = Published(f"brfss/LLCP{year}XPT.zip", url, member=f"LLCP{year}.XPT")
     features = BRFSS_NUMBERS | BRFSS_CODES
-    names = {}
+    names: dict[str, str] = {}
     for name, (published_names, _) in features.items():
         names |= dict.fromkeys(published_names.split(), name)
     frame = _read_xpt(file, data, names).rename(columns=names)[list(features)]

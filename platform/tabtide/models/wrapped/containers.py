@@ -70,7 +70,7 @@ class Container(BaseModel):
     def _to_polars(self, frame: pd.DataFrame) -> Any:
         import polars
 
-        enums = {}
+        enums: dict[Any, Any] = {}
         for label, dtype in frame.dtypes.items():
             if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
                 enums[str(label)] = polars.Enum(dtype.categories.tolist())

@@ -70,9 +70,11 @@ class InputColumn(BaseModel):
             if written is None:
                 return pd.Series(np.full(len(values), np.nan))
             return written.mask(absent)
-        if isinstance(column, Category):
-            return self._levels(column, values, absent, written)
-        return self._quantities(self.type, column, values, absent, written)
+        if not isinstance(column, Category):
+            return self._quantities(self.type, column, values, absent, written)
+        if written is not None and not absent.any() and self._needs_no_change(column, written):
+            return written
+        return self._levels(column, values, absent, written)
 
     def typed(self, values: np.ndarray) -> pd.Series:
         """Convert an array of objects to the column's type, with its own spelling of empty."""
@@ -115,13 +117,27 @@ class InputColumn(BaseModel):
             return codes[np.abs(fills[:, None] - codes).argmin(axis=1)]
         return fills if self.decimals is None else fills.round(self.decimals)
 
+    def _needs_no_change(self, column: Category, written: pd.Series) -> bool:
+        """Whether a categorical column already is as the model knows it, as it usually is."""
+        if self.type is None or not self.type.describes(written):
+            return False
+        if written.hasnans:
+            has_one_kind_of_empty = written.dtype != object and self.empty != "text"
+            if not (self.takes_empty and has_one_kind_of_empty):
+                return False
+        if not self.restores_spelling:
+            return True
+        _, distinct = written.array.factorize()
+        codes = column.codes
+        return all(value in codes or np.isnan(codes[value]) for value in distinct.tolist())
+
     def _levels(
         self, column: Category, codes: np.ndarray, absent: np.ndarray, written: pd.Series | None
     ) -> pd.Series:
         is_known = ~np.isnan(codes)
         levels = column.decode(np.where(is_known, codes, 0))
         if written is None:
-            values = np.where(is_known, levels, None)
+            values = column.decode(codes)
         else:
             values = written.to_numpy(dtype=object, copy=True)
             if self.restores_spelling:
@@ -154,7 +170,7 @@ class InputColumn(BaseModel):
             return self
         private = set(self.private_categories)
         categories = [category for category in self.type.categories if category not in private]
-        public_type = ColumnType(**self.type.model_dump() | {"categories": categories})
+        public_type = ColumnType.model_validate(self.type.model_dump() | {"categories": categories})
         return self.model_copy(update={"type": public_type})
 
 

@@ -148,6 +148,8 @@ class FittedCategories:
         frame = frame.copy(deep=False)
         for position, dtype, codes in zip(positions, self.dtypes, self.codes, strict=True):
             cells = frame.iloc[:, position]
+            if dtype.categories.equals(getattr(cells.dtype, "categories", None)):
+                continue
             found = codes.of(cells)
             found[np.isnan(found) | cells.isna().to_numpy()] = -1
             frame.isetitem(position, pd.Categorical.from_codes(found.astype(int), dtype=dtype))
