@@ -1,13 +1,13 @@
-"""Times tabtide on one thread. See docs/speed.md.
+"""Speed of `auto` and `ot3a` on the MLP.
 
-python benchmarks/speed.py              # all three parts
-python benchmarks/speed.py headline
-python benchmarks/speed.py grid --table digits --interface python --batch 512 --only auto
+`headline` gives rows a second in batches of 512, and their share of the MLP's bare forward pass on
+a ready tensor. The checks are on, except where a row says otherwise. `digits` was never used for
+tuning. `growth` gives the factor by which `step`'s time and NumPy's peak memory grow with ten times
+the rows, columns or classes, from 8,192 rows, 30 columns and 3 classes. Times are CPU time on one
+thread. `grid` takes every method, backbone and imputer through Python, the command line and Ray; it
+takes hours unless `--table`, `--batch`, `--interface` or `--only` narrow it.
 """
 
-import subprocess
-import sys
-import time
 import tracemalloc
 from collections.abc import Iterator
 
@@ -16,10 +16,10 @@ import torch
 import typer
 
 import speed_grid
+import streams
 import tabtide
 from plain_ot3a import PlainOT3A
 from speed_grid import forward, made_up, resampled, tables
-from tabtide.cli.console import show
 from tabtide.data.rows import Rows
 from tabtide.experiments.executor import limited_threads
 from timing import race
@@ -30,22 +30,21 @@ app.command()(speed_grid.grid)
 
 @app.command()
 def headline(rounds: int = 9) -> None:
-    """`ot3a` and `auto` against the bare forward pass, and the start of the command line."""
+    """`ot3a` and `auto` against the bare forward pass."""
+    results = []
     for name in ("readmission", "lead", "digits"):
         source, target, label = tables(name)
         model = tabtide.train(source, label, "mlp")
-        _streams(name, model, resampled(target.drop(columns=label), 16 * 512), rounds)
-    commands = {
-        "import typer, rich": ["-c", "import typer, typer.rich_utils, rich"],
-        "tabtide --help": ["-m", "tabtide", "--help"],
-    }
-    contenders = {name: (_python, lambda c=command: [c]) for name, command in commands.items()}
-    _times("Start-up", race(contenders, rounds, time.perf_counter))
+        frame = resampled(target.drop(columns=label), 16 * 512)
+        seconds = _race_methods(model, frame, rounds)
+        results.append(len(frame) / seconds.rename(f"{name}, rows a second"))
+        results.append(seconds["forward pass"] / seconds.rename(f"{name}, share"))
+    streams.record("mlp_speed", pd.concat(results, axis=1).rename_axis("what"))
 
 
-def _streams(name: str, model: tabtide.Model, frame: pd.DataFrame, rounds: int) -> None:
-    def frames(size: int = 512) -> list[pd.DataFrame]:
-        return [frame[start : start + size] for start in range(0, 16 * 512, 512)]
+def _race_methods(model: tabtide.Model, frame: pd.DataFrame, rounds: int) -> pd.Series:
+    def frames() -> list[pd.DataFrame]:
+        return [frame[start : start + 512] for start in range(0, len(frame), 512)]
 
     def encoded() -> Iterator[Rows]:
         for rows in map(model.encode, frames()):
@@ -55,77 +54,51 @@ def _streams(name: str, model: tabtide.Model, frame: pd.DataFrame, rounds: int) 
     def tensors() -> Iterator[torch.Tensor]:
         return (torch.from_numpy(rows.dense) for rows in encoded())
 
-    plain = PlainOT3A(
-        model.backbone.network, model.target.prior, tabtide.adapt(model, "ot3a").method
-    )
-    contenders = {"forward pass": (forward(model), tensors), "plain ot3a": (plain.step, tensors)}
-    for method in ("ot3a", "auto"):
-        contenders[f"{method}, encoded rows"] = (tabtide.adapt(model, method).advance, encoded)
-        contenders[f"{method}, DataFrame"] = (tabtide.adapt(model, method).step, frames)
-    seconds = race(contenders, rounds)
-    show(
-        f"{name}, {model.schema.layout.width} wide, 512 rows a batch",
-        ["", "rows a second", "of the forward pass"],
-        [
-            (who, f"{len(frame) / spent:,.0f}", f"{seconds['forward pass'] / spent:.2f}x")
-            for who, spent in seconds.items()
-        ],
-    )
-    bare = forward(model)
-    single = {
-        "encoding and forward pass": lambda row: bare(torch.from_numpy(model.encode(row).dense)),
-        "auto": tabtide.adapt(model).step,
+    settings = tabtide.adapt(model, "ot3a").method
+    plain = PlainOT3A(model.backbone.network, model.target.prior, settings)
+    contenders = {
+        "forward pass": (forward(model), tensors),
+        "OT3A in plain torch": (plain.step, tensors),
     }
-    seconds = race({who: (work, lambda: frames(1)) for who, work in single.items()}, 3 * rounds)
-    _times(f"{name}, one row", {who: spent / 16 for who, spent in seconds.items()})
+    for method in ("ot3a", "auto"):
+        unchecked = tabtide.adapt(model, method, check=False)
+        contenders[f"{method}, encoded rows, no checks"] = (unchecked.advance, encoded)
+        contenders[f"{method}, DataFrame"] = (tabtide.adapt(model, method).step, frames)
+    return pd.Series(race(contenders, rounds))
 
 
 @app.command()
 def growth() -> None:
     """Time and peak memory of `step` at ten times the rows, the columns and the classes."""
-    base = {"rows": 8192, "columns": 30, "classes": 3}
-    costs = {"base": _costs(**base)} | {key: _costs(**base | {key: 10 * base[key]}) for key in base}
-    rows = [
-        (key, method, *(f"{a / b:.1f}x" for a, b in zip(cost, costs["base"][method], strict=True)))
-        for key in base
-        for method, cost in costs[key].items()
-    ]
-    show(f"Ten times {base}", ["ten times the", "method", "time", "NumPy's peak memory"], rows)
+    sizes = {"rows": 8192, "columns": 30, "classes": 3}
+    base = _costs(**sizes)
+    factors = {key: _costs(**sizes | {key: 10 * size}) / base for key, size in sizes.items()}
+    streams.record("step_growth", pd.DataFrame(factors).T.rename_axis("ten times the"))
 
 
-def _costs(rows: int, columns: int, classes: int) -> dict[str, tuple[float, float]]:
+def _costs(rows: int, columns: int, classes: int) -> pd.Series:
     table = made_up(4000, columns, classes)
     model = tabtide.train(table, "y", "mlp", task="classification", epochs=3)
     frame = resampled(table.drop(columns="y"), rows)
     costs = {}
-    for method in ("source", "ot3a", "auto"):
+    for method in ("auto", "ot3a"):
         step = tabtide.adapt(model, method).step
         seconds = race({method: (lambda batch, step=step: step(batch, 512), lambda: [frame])}, 2)
         tracemalloc.start()
         step(frame, 512)
-        costs[method] = seconds[method], tracemalloc.get_traced_memory()[1]
+        costs[f"{method}, time"] = seconds[method]
+        costs[f"{method}, memory"] = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    return costs
-
-
-def _python(arguments: list[str]) -> None:
-    subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
-
-
-def _times(title: str, seconds: dict[str, float]) -> None:
-    first = next(iter(seconds.values()))
-    rows = [(who, f"{1000 * spent:.2f}", f"{spent / first:.1f}x") for who, spent in seconds.items()]
-    show(title, ["", "ms", "of the first"], rows)
+    return pd.Series(costs)
 
 
 @app.callback(invoke_without_command=True)
 def everything(context: typer.Context) -> None:
-    """Time tabtide on one thread. With no command, run all three."""
+    """Time tabtide on one thread. With no command, run `headline` and `growth`."""
     context.with_resource(limited_threads(1))
     if context.invoked_subcommand is None:
         headline()
         growth()
-        speed_grid.grid()
 
 
 if __name__ == "__main__":

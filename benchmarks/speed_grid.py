@@ -55,7 +55,7 @@ def resampled(frame: pd.DataFrame, rows: int) -> pd.DataFrame:
 
 
 def forward(model: tabtide.Model) -> Callable[[torch.Tensor], torch.Tensor]:
-    """The yardstick: a network on a ready tensor."""
+    """The reference: a network on a ready tensor."""
     return torch.inference_mode()(model.backbone.network)
 
 
@@ -68,7 +68,7 @@ def grid(
         home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         timers = {"python": _python, "cli": _cli}
         if "ray" in interfaces:
-            from tabtide.cluster import ray_executor
+            from tabtide.cluster.executor import ray_executor
 
             executor = stack.enter_context(ray_executor(Spec.parse({"tasks": "randhie"}), None))
             timers["ray"] = partial(_ray, executor=executor)
@@ -78,7 +78,7 @@ def grid(
             rows = [bench.row(case, [timers[i] for i in interfaces]) for case in _cases(only)]
             show(
                 f"{name}, {len(bench.frame):,} rows in batches of {size:,}: rows a second, and "
-                f"the share of the MLP's forward pass ({bench.yardstick:,.0f})",
+                f"the share of the MLP's forward pass ({bench.forward_speed:,.0f})",
                 ["backbone", "method", "imputer", *interfaces],
                 rows,
             )
@@ -105,7 +105,7 @@ class Bench:
         self.load({"backbones": "mlp", "methods": "source"})
         batches = [torch.from_numpy(b.dense) for b in self.model.encode(self.frame).batches(size)]
         spent = race({"forward": (forward(self.model), lambda: batches)})["forward"]
-        self.yardstick = len(self.frame) / spent
+        self.forward_speed = len(self.frame) / spent
 
     def load(self, case: dict[str, Any]) -> None:
         """Train or reuse the model of a case."""
@@ -115,7 +115,7 @@ class Bench:
         self.spec = Spec.parse(case | shared)
         task = load_task(self.spec.tasks[0])
         (self.run,) = runs = plan(self.spec, task)
-        store = ModelStore(self.home / "models", {task.name: task})
+        store = ModelStore(self.home / "models", {task.name: task}, self.home / "checkpoints")
         store.train(runs, LocalExecutor(self.spec), lambda: None)
         self.model = store.load(runs)
         names = self.model.schema.names
@@ -129,7 +129,7 @@ class Bench:
             speeds = [timer(self) for timer in timers]
         except tabtide.TabtideError as error:
             return [*names, str(error)[:60]]
-        return [*names, *(f"{speed:,.0f} ({speed / self.yardstick:.3f})" for speed in speeds)]
+        return [*names, *(f"{speed:,.0f} ({speed / self.forward_speed:.3f})" for speed in speeds)]
 
 
 def _python(bench: Bench) -> float:
