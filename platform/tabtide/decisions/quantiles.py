@@ -81,7 +81,7 @@ class LabelledScores:
         """The largest score that an interval or a set is to admit."""
         if not len(self._counts):
             return conformal_quantile(source_counts, self.coverage)
-        counts = self._counts + SOURCE_ROWS * source_counts / source_counts.sum()
+        counts = self._counts + SOURCE_ROWS * source_counts / max(source_counts.sum(), 1e-9)
         return conformal_quantile(counts, self._level)
 
     def state_dict(self) -> dict[str, Any]:
