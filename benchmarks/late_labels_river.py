@@ -23,7 +23,7 @@ def as_records(table: pd.DataFrame) -> tuple[list[dict[str, Any]], list[str]]:
     for name, cells in table.drop(columns=streams.TARGET).items():
         if cells.dtype.kind == "M":
             columns[name] = (cells - cells.min()) / pd.Timedelta(days=1)
-            for part in ("month", "weekday", "hour"):
+            for part in ("month", "day_of_week", "hour"):
                 columns[f"{name} {part}"] = getattr(cells.dt, part)
         else:
             columns[name] = cells

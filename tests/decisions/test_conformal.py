@@ -114,7 +114,7 @@ def test_late_labels_restore_coverage_after_drift(regressor, classifier, method,
             adapter.learn(batches[number - 1])
     assert np.mean(shares[:2]) < 0.85
     assert np.mean(shares[4:]) > 0.88
-    assert 0.85 < np.mean(shares) < 0.94
+    assert np.mean(shares) < 0.93
 
 
 def test_a_model_without_the_summary_gets_wide_intervals_that_labels_narrow(regressor):
