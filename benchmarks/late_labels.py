@@ -29,6 +29,7 @@ RUNS = {
     "online_platt, all": ("online_platt", 1.0),
 }
 """Each run's method, and the share of the labels that arrive."""
+RIVER = ("river, as is", "river, numeric")
 
 
 def run_stream(name: str, seed: int, methods: list[str]) -> list[dict[str, Any]]:
@@ -56,11 +57,11 @@ def run_stream(name: str, seed: int, methods: list[str]) -> list[dict[str, Any]]
 
 def summarise(results: pd.DataFrame) -> None:
     """Record the tables of scores, and the comparison with river."""
-    river = pd.read_csv(streams.RESULTS / "late_labels_river.csv").assign(run="river, all")
+    river = pd.read_csv(streams.RESULTS / "late_labels_river.csv")
     means = pd.concat([results, river]).groupby(["stream", "run"], sort=False).mean()
 
     def by_stream(metric: str, names: tuple[str, ...]) -> pd.DataFrame:
-        runs = [run for run in ["unadapted", *RUNS, "river, all"] if run in means.index.levels[1]]
+        runs = [run for run in ["unadapted", *RUNS, *RIVER] if run in means.index.levels[1]]
         return means[metric].unstack("stream").loc[runs, list(names)]
 
     macro_f1 = by_stream("macro_f1", streams.CLASSIFICATION)
@@ -71,9 +72,12 @@ def summarise(results: pd.DataFrame) -> None:
     mae = by_stream("mae", streams.REGRESSION)
     mae /= mae.loc["unadapted"]
     streams.record("late_labels_mae", mae.assign(mean=mae.mean(axis=1)))
-    speed = by_stream("rows_per_second", streams.STREAMS).loc[["auto, all", "river, all"]].T
-    speed.loc["harmonic mean"] = 1 / (1 / speed).mean()
-    streams.record("late_labels_speed", speed.assign(ratio=speed.iloc[:, 0] / speed.iloc[:, 1]))
+    speed = by_stream("rows_per_second", streams.STREAMS).loc[["auto, all", *RIVER]].T
+    for task, names in (("classes", streams.CLASSIFICATION), ("regression", streams.REGRESSION)):
+        speed.loc[f"harmonic mean, {task}"] = 1 / (1 / speed.loc[list(names)]).mean()
+    for run in RIVER:
+        speed[f"auto / {run}"] = speed["auto, all"] / speed[run]
+    streams.record("late_labels_speed", speed)
 
 
 def main() -> None:
