@@ -23,7 +23,6 @@ from river import forest
 import delayed_labels
 import streams
 
-
 FORMS = ("as is", "numeric")
 
 
