@@ -1,5 +1,7 @@
 """Whole sweeps, in this process."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,8 +20,10 @@ from tabtide.experiments.sweeps import trial_runner
 from tabtide.experiments.sweeps.runner import run_sweep
 from tabtide.experiments.sweeps.search import search_locally
 from tabtide.experiments.sweeps.selection import simulate_shift
+from tabtide.experiments.sweeps.tune_folder import TuneFolder
 from tabtide.methods.ot3a import OT3A
 from tabtide.models.neural import Neural
+from tabtide.storage import write_bytes
 
 TEST_ROWS = 2700
 SCORES = list(METRICS)
@@ -160,6 +164,28 @@ def test_more_trials_play_only_the_new_ones(tuner, tmp_path, played):
     first = run_sweep(tuner(**search, trials=26), tmp_path)
     pd.testing.assert_frame_equal(run_sweep(tuner(**search, trials=28), tmp_path)[:26], first)
     assert played.count(300) == 28
+
+
+def test_tunes_pickles_are_read_only_where_they_were_written(tuner, tmp_path):
+    def resumable(out, **changes):
+        found = []
+
+        def search(trials, out, on_result):
+            folder = TuneFolder(out, trials, actors=2)
+            found.append(folder.can_resume())
+            folder.start_anew()
+            write_bytes(folder.path / "experiment_state-0.json", b"")
+            return search_locally(trials, out, on_result)
+
+        run_sweep(tuner(select="none", space={"alpha": 0.2}, **changes), out, search=search)
+        return found[0]
+
+    assert [resumable(tmp_path / "out") for _ in range(2)] == [False, True]
+    assert not resumable(shutil.copytree(tmp_path / "out", tmp_path / "copy"))
+    assert not resumable(tmp_path / "out", batch_size=500)
+    write_bytes(tmp_path / "mine/tune/notes", b"")
+    with pytest.raises(TabtideError, match="not from tabtide"):
+        resumable(tmp_path / "mine")
 
 
 def test_a_failed_trial_is_reported_and_tried_again_next_time(tuner, tmp_path, monkeypatch):

@@ -9,7 +9,8 @@ import pytest
 import ray
 from ray import tune
 
-from tabtide.cluster.tune import SweepTrainable, search_on_tune
+from tabtide import TabtideError
+from tabtide.cluster.tune import MAX_LOST_TRIALS, SweepCallback, SweepTrainable, search_on_tune
 from tabtide.experiments.results import read_results
 from tabtide.experiments.sweeps.runner import run_sweep
 from tabtide.experiments.sweeps.trial_runner import TrialRunner
@@ -77,6 +78,15 @@ def test_tune_gives_the_local_results_though_it_is_interrupted_and_an_actor_dies
     assert best.metrics["macro_f1"] == winner["macro_f1"]
     assert best.config["lr"] == local["lr"][best.config["trial"]]
     assert len({path.parent for path in out.glob("tune/*/events.out.tfevents.*")}) == 30
+
+
+def test_a_sweep_ends_when_no_actor_stays_alive():
+    callback = SweepCallback()
+    for _ in range(MAX_LOST_TRIALS):
+        callback.on_step_end(0, [])
+        callback.on_trial_error(0, [], None)
+    with pytest.raises(TabtideError, match="keep dying"):
+        callback.on_step_end(0, [])
 
 
 def test_asha_stops_trials_and_each_reaches_mlflow(tuner, tmp_path, monkeypatch):

@@ -3,8 +3,6 @@
 import gc
 import math
 import os
-import shutil
-import socket
 from collections import deque
 from contextlib import ExitStack
 from contextvars import ContextVar
@@ -12,26 +10,25 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import ray
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
-from tabtide import storage
 from tabtide.cluster.environment import environment
 from tabtide.cluster.resources import WorkerResources, capacity
 from tabtide.errors import TabtideError, require
 from tabtide.evaluation.metrics import LOWER_IS_BETTER
 from tabtide.experiments.executor import limited_threads
-from tabtide.experiments.output_folder import MARK
 from tabtide.experiments.sweeps import search
 from tabtide.experiments.sweeps.spec import SweepSpec
 from tabtide.experiments.sweeps.trial import Trial
 from tabtide.experiments.sweeps.trial_runner import RUNGS, TrialRunner
+from tabtide.experiments.sweeps.tune_folder import TuneFolder
 
-EXPERIMENT = "tune"
 TRIAL_RETRIES = 2
 """How often Tune starts a trial again after its actor has died."""
+MAX_LOST_TRIALS = 8
+"""Trials in a row that may be lost in this way, before the cluster itself is to blame."""
 _ENVIRONMENT = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune would return as if an interrupted sweep had ended
     "RAY_AIR_NEW_OUTPUT": "0",  # it prints a banner however quiet it is told to be
@@ -59,16 +56,26 @@ class SweepTrainable(tune.Trainable):
         return next(self.results)
 
 
-class ForwardResults(tune.Callback):
-    """Hands each result to the running sweep, which stores it.
+class SweepCallback(tune.Callback):
+    """Hands each result to the running sweep, and ends a sweep in which no actor stays alive.
 
     It is named in RAY_TUNE_CALLBACKS and not in the `RunConfig`, so that Tune does not store it
     with the experiment. That also spares the import of MLflow, which any callback there causes.
     """
 
+    lost_in_a_row = 0
+
+    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self.lost_in_a_row += 1
+
+    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        if self.lost_in_a_row >= MAX_LOST_TRIALS:
+            raise TabtideError("Ray's actors keep dying; see the log above. Run again to resume.")
+
     def on_trial_result(
         self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **info: Any
     ) -> None:
+        self.lost_in_a_row = 0
         on_result = _on_result.get()
         if on_result:
             on_result(trial.config, result)
@@ -104,34 +111,30 @@ class LaggedOptunaSearch(OptunaSearch):
 
 def search_on_tune(runner: TrialRunner, out: Path, on_result: search.OnResult) -> list[Trial]:
     """Run a sweep's trials on Tune, or resume them. Ray must be connected."""
-    spec, folder = runner.spec, out.resolve() / EXPERIMENT
+    spec = runner.spec
     room = capacity(WorkerResources(spec.threads, spec.gpus))
     actors = min(spec.parallel or room, room, spec.count())
     trainable = tune.with_resources(
         tune.with_parameters(SweepTrainable, runner=runner), {"cpu": spec.threads, "gpu": spec.gpus}
     )
-    key, key_file = _experiment_key(runner, folder, actors), out / MARK / "tune.json"
-    if folder.exists() and not key_file.exists():
-        raise TabtideError(f"{out} has {EXPERIMENT!r}, not from tabtide. Choose another folder.")
-
-    callbacks = f"{os.getenv('RAY_TUNE_CALLBACKS', '')},{__name__}.{ForwardResults.__name__}"
+    folder = TuneFolder(out, runner, actors)
+    callbacks = f"{os.getenv('RAY_TUNE_CALLBACKS', '')},{__name__}.{SweepCallback.__name__}"
     token = _on_result.set(on_result)
     try:
         with environment(_ENVIRONMENT | {"RAY_TUNE_CALLBACKS": callbacks}):
             grid = None
-            if key_file.exists() and storage.read_json(key_file) == key and _has_state(folder):
-                grid = tune.Tuner.restore(str(folder), trainable).fit()
-            if grid is None or len(grid) != spec.count():
-                shutil.rmtree(folder, ignore_errors=True)  # its scores remain in `runs`
-                storage.write_json(key_file, key)
-                grid = _tuner(trainable, spec, folder, actors).fit()
+            if folder.can_resume():
+                grid = tune.Tuner.restore(str(folder.path), trainable).fit()
+            if grid is None or len(grid) != spec.count():  # Tune could not read its state
+                folder.start_anew()
+                grid = _tuner(trainable, spec, folder.path, actors).fit()
     finally:
         _on_result.reset(token)
 
     trials = [_trial(runner, grid[position]) for position in range(len(grid))]
     trials.sort(key=lambda trial: trial.number)
-    if grid.num_errors or any(_raised(trial) for trial in trials):
-        storage.write_json(key_file, None)  # a new experiment will try those trials again
+    if grid.num_errors or any(trial.raised for trial in trials):
+        folder.forbid_resuming()
     return trials
 
 
@@ -179,25 +182,6 @@ def _mlflow_callbacks(spec: SweepSpec) -> list[tune.Callback]:
     return [MLflowLoggerCallback(spec.mlflow, experiment_name=spec.title, tags=tags)]
 
 
-def _experiment_key(runner: TrialRunner, folder: Path, actors: int) -> str:
-    """A hash of all that must be unchanged for Tune to resume an experiment.
-
-    Tune's state is pickled. The host and the path are in the key so that the state in a folder
-    which was copied from elsewhere is never read: a new experiment reuses its runs instead.
-    """
-    spec = runner.spec
-    runs = []
-    for entry in spec.methods:
-        runs += [stream.run.with_method(entry, spec).key for stream in runner.streams]
-    keys = spec.model_dump(mode="json", exclude={"provenance"})
-    return storage.digest(keys, runs, actors, socket.gethostname(), folder, ray.__version__)
-
-
-def _has_state(folder: Path) -> bool:
-    """Whether an experiment got as far as saving its trials, which `can_restore` does not tell."""
-    return tune.Tuner.can_restore(folder) and any(folder.glob("experiment_state-*.json"))
-
-
 def _trial_name(trial: Any) -> str:
     return f"trial_{trial.config['trial']:05d}"
 
@@ -209,7 +193,3 @@ def _trial(runner: TrialRunner, result: tune.Result) -> Trial:
     trial = Trial.from_config(runner.spec, result.config)
     trial.refusal = f"Its actor kept dying, perhaps for want of memory. See {result.path}."
     return trial
-
-
-def _raised(trial: Trial) -> bool:
-    return any("error" in outcome for outcome in trial.outcomes)

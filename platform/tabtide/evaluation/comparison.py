@@ -23,7 +23,14 @@ log = logging.getLogger(__name__)
 
 
 def evaluate(
-    model: Model, table: Any, methods: Iterable[Choice] | None = None, **options: Any
+    model: Model,
+    table: Any,
+    methods: Iterable[Choice] | None = None,
+    *,
+    batch_size: int = 512,
+    label_delay: int | None = None,
+    label_share: float | None = None,
+    **options: Any,
 ) -> pd.DataFrame:
     """Stream a labelled table through each method, and score it beside the unadapted model.
 
@@ -31,16 +38,18 @@ def evaluate(
         model: From `train`, `wrap` or `load`.
         table: Rows in the order in which they came, with the target column.
         methods: Names, or dicts of `name` and settings. By default, all that can adapt this model.
-        **options: Those of `adapt`, such as `objective`, `coverage`, `repair` and `rename`;
-            `batch_size`, the rows that a method meets at a time (512); and `label_delay` and
-            `label_share`, as in a spec, without which no method sees a label. A baseline predicts
-            the likeliest class unless its own dict has an `objective`.
+        batch_size: The rows that a method meets at a time.
+        label_delay: Give the methods each label once this many further rows have been predicted.
+        label_share: Give them this share of the labels. By default no method sees a label.
+        **options: Those of `adapt`, such as `objective`, `coverage`, `repair` and `rename`.
+            A baseline predicts the likeliest class unless its own dict has an `objective`.
 
     Returns:
         A row of scores for each method. One that diverges has none, and a warning says so.
         `attrs["validation"]` holds the model's scores on the source's validation rows.
     """
-    given = {key: options.pop(key) for key in RunOptions.model_fields if key in options}
+    given = {"batch_size": batch_size, "label_delay": label_delay, "label_share": label_share}
+    given |= {key: options.pop(key) for key in RunOptions.model_fields if key in options}
     shared = RunOptions.parse(given, "evaluate")
     adapters = _adapters(model, methods, shared, options)
     evaluator = _evaluator(adapters["source"][0], table)

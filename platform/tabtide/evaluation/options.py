@@ -49,8 +49,15 @@ class RunOptions(Strict):
 
 
 def split_entry(entry: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A method's entry as its name with its settings, and its options. The `label` is dropped."""
-    options = {key: value for key, value in entry.items() if key in RunOptions.model_fields}
+    """A method's entry as its name with its settings, and its options. The `label` is dropped.
+
+    A plugin's own setting may have an option's name, and then stays a setting.
+    """
+    names = set(RunOptions.model_fields)
+    if "name" in entry:
+        component: Any = METHODS[entry["name"]]
+        names -= {field.name for field in dataclasses.fields(component)}
+    options = {key: value for key, value in entry.items() if key in names}
     method = {key: value for key, value in entry.items() if key not in (*options, "label")}
     return method, options
 

@@ -16,8 +16,8 @@ Command = Literal["run", "sweep"]
 MARK = ".tabtide"
 """The subfolder that marks an output folder as tabtide's, and holds its lock."""
 _WRITTEN = (
-    *("spec.yaml", "results.csv", "report.html", "runs", "tables", "tasks", "checkpoints"),
-    *("best.yaml", "test.csv", "tune"),  # of a sweep
+    *("spec.yaml", "results.csv", "report.html", "runs", "tables", "tasks"),
+    *("best.yaml", "test.csv"),  # of a sweep
 )
 _PACKAGES = ("tabtide", "torch", "numpy", "pandas", "scikit-learn", "lightgbm", "ray")
 

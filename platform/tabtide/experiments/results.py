@@ -103,7 +103,7 @@ def _settings(run: dict[str, Any], kind: str) -> dict[str, Any]:
     """The name and settings of a run's method, backbone or imputer. Options go with the method."""
     if kind != "method":
         return run[kind]
-    return run[kind] | {key: run[key] for key in RunOptions.model_fields}
+    return run[kind] | {key: run[key] for key in RunOptions.model_fields if key not in run[kind]}
 
 
 def _differing_settings(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:

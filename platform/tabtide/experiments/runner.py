@@ -64,7 +64,8 @@ class Experiment:
             self.tasks[task.name] = task
             self.runs += plan(spec, task)
         self.notes = check_tasks(self.tasks.values(), spec.split)
-        self.models = ModelStore(spec.models or out / "models", self.tasks, out / "checkpoints")
+        checkpoints = out / output_folder.MARK / "checkpoints"
+        self.models = ModelStore(spec.models or out / "models", self.tasks, checkpoints)
 
     def unfinished(self, runs: list[Run]) -> list[Run]:
         """Those of the runs that have no final result in the output folder."""

@@ -42,7 +42,7 @@ def propose(spec: SweepSpec, suggested: optuna.Trial) -> dict[str, Any]:
 
 def sampler(spec: SweepSpec) -> optuna.samplers.BaseSampler:
     """The Optuna sampler that draws the trials which the spec does not list."""
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
     if spec.search != "optuna":
         return optuna.samplers.RandomSampler(spec.search_seed)
     return optuna.samplers.TPESampler(

@@ -79,6 +79,11 @@ class Trial:
         return None
 
     @property
+    def raised(self) -> bool:
+        """Whether a run raised an exception, which it might not do another time."""
+        return any("error" in outcome for outcome in self.outcomes)
+
+    @property
     def status(self) -> Literal["finished", "stopped", "failed"]:
         """How the trial ended."""
         if self.error:
