@@ -1,8 +1,17 @@
-"""Times a sweep against a plain Tune trainable, and measures what each way of selecting gains.
+"""Sweeps: their speed, what selection gains, and the OT3A paper's studies of its settings.
 
-python benchmarks/sweep.py speed [--split ood_test] [--trials 200] [--seeds 1]
-python benchmarks/sweep.py selection [--trials 72] [--seeds 3]
-python benchmarks/sweep.py paper [--seeds 3]
+The command `speed` times random trials over all of OT3A's settings on readmission's validation
+rows, once for each seed of the sampler. The plain sweep runs the same trials as a Tune function
+trainable with `reuse_actors=True`, around a plain transcription of OT3A, with the encoded rows in
+the object store. Both keep Tune's default loggers. A time includes the start of the actors, and
+leaves out Ray's start, the reading of the table and source training.
+
+The command `selection` runs the tuner `ot3a` with 72 trials and each way of selecting. It gives the
+macro-F1 of the defaults on the test stream and the winner's gain in points, as means over seeds of
+the MLP, with one seed of the sampler.
+
+The command `paper` runs the tuners `ot3a-table2` and `ot3a-figure4` on the test stream of shoppers.
+Its scores are in percent, as the mean over three seeds with its standard error (se).
 """
 
 import os
@@ -44,13 +53,7 @@ def joint_search(**keys: Any) -> SweepSpec:
 def speed(
     trials: int = 200, split: str = "ood_validation", seeds: int = 1, models: Path | None = None
 ) -> None:
-    """Random trials over all of OT3A's settings on readmission, once for each seed of the sampler.
-
-    The baseline runs the same trials as a function trainable with `reuse_actors=True`, around a
-    plain transcription of OT3A, with the encoded rows in the object store. Both keep Tune's default
-    loggers. A time includes the start of the actors. It leaves out Ray's start, the reading of the
-    table and source training.
-    """
+    """Time a sweep against a plain trainable."""
     from tabtide.cluster.connection import connect
     from tabtide.cluster.tune import search_on_tune
 
@@ -67,8 +70,8 @@ def speed(
             {
                 "trials": trials,
                 "rows": len(runner.streams[0].evaluator),
-                "tabtide_s": wall,
-                "plain_s": plain_wall,
+                "tabtide_seconds": wall,
+                "plain_seconds": plain_wall,
                 "time_ratio": wall / plain_wall,
                 "median_accuracy_gap": np.median(gaps),
             }
@@ -123,10 +126,7 @@ def selection(
     seeds: int = 3,
     models: Path | None = None,
 ) -> None:
-    """The macro-F1 of OT3A's defaults on the test stream, and the gain of each way's winner.
-
-    Both are in points, and are means over seeds of the MLP, with one seed of the sampler.
-    """
+    """Measure what each way of selecting gains."""
     rows: dict[str, dict[str, float]] = {}
     keys = {"trials": trials, "seeds": list(range(seeds)), "models": models}
     for task in tasks.split(","):
@@ -138,29 +138,32 @@ def selection(
                 row[way] = scores["winner"] - scores["defaults"]
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("task")
     table.loc["mean"] = table.mean()
-    streams.record("sweep_selection", table)
+    streams.record("sweep_selection", table.assign(seeds=seeds))
 
 
 @app.command()
 def paper(seeds: int = 3, models: Path | None = None) -> None:
-    """The OT3A paper's Table 2 and Figure 4, on the test stream of shoppers with the MLP.
-
-    Scores are in percent: the mean over seeds, and its standard error.
-    """
+    """Repeat the OT3A paper's Table 2 and Figure 4."""
     keys = {"seeds": list(range(seeds)), "models": models}
     with TemporaryDirectory() as out:
-        for name in ("ot3a-table2", "ot3a-figure4"):
-            spec = SweepSpec.parse(read_spec("tuners", name) | keys)
-            runs = run_sweep(spec, Path(out), DATA)
-            table = runs.groupby("trial")[list(spec.space)].first()
-            if "varied" in runs:
-                table = runs.groupby("trial")[["varied"]].first()
-                values = runs.drop_duplicates("trial").to_dict("records")
-                table["value"] = [f"{run[run['varied']]:g}" for run in values]
-            for metric in ("balanced_accuracy", "macro_f1"):
-                scores = (100 * runs[metric]).groupby(runs["trial"])
-                table[metric], table[f"{metric}_se"] = scores.mean(), scores.sem()
-            streams.record(name.replace("ot3a-", "sweep_"), table.reset_index(drop=True))
+        grid, curves = (
+            run_sweep(SweepSpec.parse(read_spec("tuners", name) | keys), Path(out), DATA)
+            for name in ("ot3a-table2", "ot3a-figure4")
+        )
+    grid["sigma_or_k"] = grid["sigma"].fillna(grid["k"])
+    streams.record("sweep_table2", means_over_seeds(grid, ["affinity", "sigma_or_k", "alpha"]))
+    curves["setting"] = [f"{run['varied']}={run[run['varied']]:g}" for _, run in curves.iterrows()]
+    streams.record("sweep_figure4", means_over_seeds(curves, ["setting"]))
+
+
+def means_over_seeds(runs: pd.DataFrame, settings: list[str]) -> pd.DataFrame:
+    """Balanced accuracy and macro-F1 for each combination of settings, with standard errors."""
+    groups = runs.groupby(settings, sort=False)
+    table = {}
+    for metric in ("balanced_accuracy", "macro_f1"):
+        table[metric] = 100 * groups[metric].mean()
+        table[f"{metric}_se"] = 100 * groups[metric].sem()
+    return pd.DataFrame(table)
 
 
 if __name__ == "__main__":
