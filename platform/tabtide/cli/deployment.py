@@ -24,13 +24,10 @@ def learn(
     """Learn from the labels of earlier rows, and score what was predicted for them."""
     from tabtide.data.files.reading import read_pieces
     from tabtide.deployment.deployment import Deployment
-    from tabtide.deployment.state_folder import read_model
+    from tabtide.deployment.state_folder import open_model
     from tabtide.deployment.table_predictor import PIECE_ROWS
-    from tabtide.models.devices import place
 
-    model = read_model(state)
-    model.backbone.attach(options.open_estimator(estimator))
-    place(model.backbone, device)
+    model = open_model(state, options.open_estimator(estimator), device)
     deployment = Deployment(model, state)
     dialect = options.dialect(read).model_dump()
     verbatim = deployment.verbatim_columns

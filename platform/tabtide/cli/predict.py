@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from tabtide.cli import options
 from tabtide.cli.console import say
@@ -29,11 +29,16 @@ TimeColumn = Annotated[
 ByColumn = Annotated[
     str | None, Option(metavar="COLUMN", help="Adapt to each of this column's values separately.")
 ]
+Address = Annotated[
+    str | None, Option(help="Run on this Ray cluster: its head's HOST:PORT, or `auto`.")
+]
 
 
 def predict(
     model_dir: options.ModelDir,
-    table: options.Table,
+    table: Annotated[
+        str, Argument(help="CSV, TSV, Parquet, xlsx, or a folder of Parquet shards, also on S3.")
+    ],
     *,
     out: Annotated[Path, Option(help="The file for the predictions: CSV, TSV, Parquet or xlsx.")],
     method: Method = None,
@@ -64,6 +69,7 @@ def predict(
         int | None,
         Option(min=1, help="Rows that the method meets at a time.", show_default="all, or 512"),
     ] = None,
+    address: Address = None,
     estimator: options.Estimator = None,
     device: options.Device = None,
     force: options.Force = False,
@@ -73,10 +79,11 @@ def predict(
     from tabtide.data.files.reading import read_pieces
     from tabtide.data.files.writing import write_pieces
     from tabtide.deployment.deployment import Deployment
+    from tabtide.deployment.streams import Streams
     from tabtide.deployment.table_predictor import piece_rows
 
-    _check_output(out, table, force)
-    model = options.open_model(model_dir, estimator, device)
+    _check_output(out, Path(table), force)
+    model = options.open_model(model_dir, estimator, "cpu" if address else device)
     names = model.schema.names
     asked = asked_settings(
         method,
@@ -99,18 +106,26 @@ def predict(
     def pieces() -> Iterator["pd.DataFrame"]:
         verbatim = [*deployment.verbatim_columns, *(keep or ()), *options.names(keep)]
         return map(
-            model.schema.table, read_pieces(table, piece_rows(batch_size), text=verbatim, **dialect)
+            model.schema.table, read_pieces(path, piece_rows(batch_size), text=verbatim, **dialect)
         )
 
     with ExitStack() as stack:
-        folder = state or Path(stack.enter_context(TemporaryDirectory(prefix="tabtide-")))
-        deployment = Deployment(model, folder, asked)
+        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="tabtide-")))
+        path = _download(table, scratch / "table") if "://" in table else Path(table)
+        make_streams: Any = Streams
+        if address:
+            from tabtide.cluster.connection import connect
+            from tabtide.cluster.scoring import actor_streams
+
+            make_streams = actor_streams(model, device)
+            stack.enter_context(connect(address))
+        deployment = Deployment(model, state or scratch / "state", asked, make_streams)
         stack.callback(deployment.close)
         # The predictions are written before the state is committed, and get their name after it.
         # If either fails or is killed, the same command can therefore be given again.
         with (
             storage.atomic(out, overwrite=force) as draft,
-            deployment.predicting(pieces, table.name, batch_size, set_aside) as predictor,
+            deployment.predicting(pieces, path.name, batch_size, set_aside) as predictor,
         ):
             try:
                 write_pieces((_predict(predictor, piece, keep) for piece in pieces()), draft)
@@ -118,7 +133,7 @@ def predict(
                 if error.filename == str(draft):
                     error.filename = str(out)
                 raise
-            _check_output(out, table, force)
+            _check_output(out, path, force)
         _tell(deployment, predictor, out)
 
 
@@ -134,6 +149,30 @@ def asked_settings(
     if imputer:
         asked["imputer"] = options.value(imputer)
     return asked
+
+
+def _download(uri: str, folder: Path) -> Path:
+    """Copy a file or a folder from S3 into a local folder, and return its path there."""
+    from pyarrow import fs
+
+    from tabtide.experiments.remote_folder import RemoteFolder
+
+    remote = RemoteFolder(uri, folder)
+    source, path = str(remote.root), folder / remote.root.name
+    found = remote.bucket.get_file_info(source)
+    if found.type == fs.FileType.NotFound:
+        raise TabtideError(f"{uri} does not exist.")
+    files = (
+        [found]
+        if found.is_file
+        else remote.bucket.get_file_info(fs.FileSelector(source, recursive=True))
+    )
+    for file in files:
+        name = PurePosixPath(file.path).relative_to(source)
+        if file.is_file and ".." not in name.parts:
+            (path / name).parent.mkdir(parents=True, exist_ok=True)
+            fs.copy_files(file.path, str(path / name), source_filesystem=remote.bucket)
+    return path
 
 
 def _check_output(out: Path, table: Path, force: bool) -> None:
@@ -176,7 +215,7 @@ def _predict(
 
 
 def _tell(deployment: "Deployment", predictor: "TablePredictor", out: Path) -> None:
-    from tabtide.methods.method import describe_insights
+    from tabtide.checks.drift import describe_moved
 
     counts = predictor.counts
     say(f"Wrote {counts.predicted:,} predictions to {out}")
@@ -189,8 +228,9 @@ def _tell(deployment: "Deployment", predictor: "TablePredictor", out: Path) -> N
         say("This table was seen before, so the state is unchanged.")
     elif counts.repeated:
         say(f"{counts.repeated:,} rows were seen before, and got the same predictions again.")
-    mix, moved = describe_insights(deployment.insights())
-    if mix:
-        say(f"Estimated class mix: {mix}")
-    if moved:
-        say(f"Columns that moved most: {moved}")
+    insights = deployment.insights()
+    if mix := insights.get("class_mix"):
+        shares = ", ".join(f"{name}: {share:.1%}" for name, share in mix.items())
+        say(f"Estimated class mix: {shares}")
+    if insights.get("moved"):
+        say(f"Columns that moved most: {describe_moved(insights['moved'])}")

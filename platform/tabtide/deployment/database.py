@@ -8,7 +8,7 @@ import json
 import sqlite3
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -47,6 +47,20 @@ CREATE TABLE snapshots (
     state BLOB NOT NULL,
     PRIMARY KEY (stream, entry)
 );
+CREATE TABLE journal (         -- batches that a stream has learnt since its snapshot
+    number INTEGER PRIMARY KEY,
+    stream TEXT NOT NULL,
+    entry INTEGER NOT NULL REFERENCES entries ON DELETE CASCADE,
+    batch BLOB NOT NULL
+);
+CREATE INDEX journal_by_stream ON journal (stream, entry);
+CREATE TABLE responses (       -- to the requests that came with an idempotency key
+    key TEXT PRIMARY KEY,
+    entry INTEGER NOT NULL REFERENCES entries ON DELETE CASCADE,
+    digest TEXT NOT NULL,
+    response TEXT NOT NULL
+);
+CREATE INDEX responses_by_entry ON responses (entry);
 CREATE TABLE seen_tables (     -- the tables that came without ids
     digest TEXT PRIMARY KEY,
     entry INTEGER NOT NULL REFERENCES entries ON DELETE CASCADE
@@ -163,6 +177,15 @@ class Database:
             finally:
                 self._connection.rollback()
 
+    def use_write_ahead_log(self, is_used: bool) -> None:
+        """Switch the log, under which commits are quicker and never wait for a reader.
+
+        It needs all connections to be on one machine, so only a server uses it. While another
+        connection is open, it stays on.
+        """
+        with suppress(sqlite3.OperationalError):
+            self.execute(f"PRAGMA journal_mode = {'WAL' if is_used else 'DELETE'}")
+
     @contextmanager
     def _errors_explained(self) -> Iterator[None]:
         try:
@@ -201,6 +224,10 @@ class Database:
         """Change what the deployment remembers from an entry on."""
         text = json.dumps(settings)
         self.execute("UPDATE entries SET settings = ? WHERE number = ?", (text, entry))
+
+    def has_entry_of_kind(self, kind: EntryKind) -> bool:
+        """Whether there has been an entry of this kind."""
+        return bool(self.value("SELECT 1 FROM entries WHERE kind = ?", kind))
 
     def can_undo(self, entry: int) -> bool:
         """Whether the snapshots from before an entry are still kept."""
@@ -243,13 +270,27 @@ class Database:
         return bool(self.value("SELECT 1 FROM snapshots WHERE stream = ?", stream))
 
     def snapshot(self, stream: str) -> bytes:
-        """A stream's latest state."""
+        """A stream's latest snapshot."""
         query = "SELECT state FROM snapshots WHERE stream = ? ORDER BY entry DESC LIMIT 1"
         return self.value(query, stream)
 
     def write_snapshot(self, stream: str, entry: int, state: bytes) -> None:
         """Record a stream's state after an entry."""
         self.execute("REPLACE INTO snapshots VALUES (?, ?, ?)", (stream, entry, state))
+        self.execute("DELETE FROM journal WHERE stream = ? AND entry = ?", (stream, entry))
+
+    def journal(self, stream: str) -> list[bytes]:
+        """The batches that a stream has learnt since its latest snapshot, in their order."""
+        batches = self.execute(
+            "SELECT batch FROM journal WHERE stream = ?1 AND entry >= "
+            "(SELECT max(entry) FROM snapshots WHERE stream = ?1) ORDER BY number",
+            (stream,),
+        )
+        return [batch for (batch,) in batches]
+
+    def write_journal(self, stream: str, entry: int, batch: bytes) -> None:
+        """Record a batch in place of a snapshot."""
+        self.execute("INSERT INTO journal VALUES (NULL, ?, ?, ?)", (stream, entry, batch))
 
     def delete_old_snapshots(self, latest: int) -> None:
         """Delete the snapshots that no `undo` within `UNDO_DEPTH` entries goes back to."""
@@ -259,4 +300,8 @@ class Database:
             "DELETE FROM snapshots WHERE entry < (SELECT max(entry) FROM snapshots AS same "
             "WHERE same.stream = snapshots.stream AND entry <= ?)",
             (oldest,),
+        )
+        self.execute(
+            "DELETE FROM journal "
+            "WHERE entry < (SELECT min(entry) FROM snapshots WHERE stream = journal.stream)"
         )

@@ -1,10 +1,35 @@
-"""Estimate the score of periods whose labels have not all come."""
+"""Estimate the score of periods whose labels have not all come.
+
+The estimate is an expected score plus a gap. For classes, the expected score is what the served
+probabilities imply. For a regression it is the validation error, on a logarithmic scale. The gaps
+between real and expected scores are a Gaussian process over periods, which is observed with
+sampling noise wherever there are labels (Rasmussen and Williams, 2006, chapter 2).
+"""
+
+import itertools
+from typing import NamedTuple
 
 import numpy as np
 
-RANGE = 0.9
-"""The probability with which the range is meant to hold the real score."""
-MAX_LABELLED_PERIODS = 400
+RANGE_DEVIATIONS = 1.645
+"""Half the range's width in standard deviations, which holds 90% of a normal distribution."""
+MAX_LABELLED_PERIODS = 200
+FADING = 0.7
+"""The correlation between consecutive periods of the part of the gap that fades."""
+VARIANCE_SHARES = ((0, 0.1, 0.9), (0, 0.5, 0.5), (0.5, 0.1, 0.4), (0.95, 0.02, 0.03))
+"""The candidates for how much of the gap lasts, fades, and is new in each period."""
+
+
+class GapPrior(NamedTuple):
+    """How large gaps may be before any label has come, and how noisy one row is."""
+
+    smallest: float
+    largest: float
+    row_deviation: float
+
+
+SCORE_PRIOR = GapPrior(0.02, 0.3, 0.45)
+LOG_ERROR_PRIOR = GapPrior(0.1, 1.5, 1.0)
 
 
 def expected_scores(totals: np.ndarray) -> dict[str, float]:
@@ -25,27 +50,39 @@ def expected_scores(totals: np.ndarray) -> dict[str, float]:
 
 
 def estimate_gaps(
-    gaps: np.ndarray, labelled: np.ndarray, rows: np.ndarray, row_deviation: float, scale: float
+    gaps: np.ndarray, labelled: np.ndarray, rows: np.ndarray, prior: GapPrior
 ) -> np.ndarray:
-    """The median, low and high end of each period's gap between real and expected score: (3, T)."""
-    periods = np.arange(1, len(rows) + 1)
+    """The mean, low end and high end of the gap over all rows of each of T periods: (3, T).
+
+    The size of the gaps and their `VARIANCE_SHARES` are unknown, so the posteriors under several
+    candidates are averaged, with each weighted by its marginal likelihood.
+
+    Args:
+        gaps: Each period's gap on its labelled rows, or NaN if it has none.
+        labelled: How many of each period's rows have labels.
+        rows: How many rows each period has.
+        prior: What is assumed before any label.
+    """
     known = np.flatnonzero(np.isfinite(gaps))[-MAX_LABELLED_PERIODS:]
-    sampling = row_deviation**2 * (1 / labelled[known] - 1 / rows[known])
-    means, variances, weights = [], [], []
-    for size in scale * np.geomspace(0.1, 3, 8):
-        for walk in (0.02, 0.1, 0.5):
-            own = size**2 * (1 - walk) + row_deviation**2 / rows
-            prior = size**2 * (1 + walk * np.minimum.outer(periods, periods[known]))
-            prior[known, np.arange(len(known))] += own[known]
-            covariance = prior[known] + np.diag(sampling)
-            solved = np.linalg.solve(covariance, prior.T)
-            means.append(gaps[known] @ solved)
-            total = size**2 * (1 + walk * periods) + own
-            variances.append(total - (prior * solved.T).sum(axis=1))
-            fit = gaps[known] @ np.linalg.solve(covariance, gaps[known])
-            weights.append(-0.5 * (fit + np.linalg.slogdet(covariance)[1]))
-    shares = np.exp(np.array(weights) - max(weights))
-    shares /= shares.sum()
-    mean = shares @ np.array(means)
-    deviation = np.sqrt((shares @ (np.array(variances) + (np.array(means) - mean) ** 2)).clip(0))
-    return np.stack([mean, mean - 1.645 * deviation, mean + 1.645 * deviation])
+    distances = np.abs(np.arange(len(rows))[:, None] - known)
+    own_rows = prior.row_deviation**2 / rows
+    sampling = np.diag(prior.row_deviation**2 / labelled[known] - own_rows[known])
+    sizes = np.geomspace(prior.smallest, prior.largest, 6)
+
+    means, variances, log_likelihoods = [], [], []
+    for size, (lasting, fading, new) in itertools.product(sizes, VARIANCE_SHARES):
+        covariance = size**2 * (lasting + fading * FADING**distances)
+        covariance += (distances == 0) * (size**2 * new + own_rows[:, None])
+        observed = covariance[known] + sampling
+        precision = np.linalg.inv(observed)
+        gains = covariance @ precision
+        means.append(gains @ gaps[known])
+        variances.append(size**2 + own_rows - (gains * covariance).sum(axis=1))
+        misfit = gaps[known] @ precision @ gaps[known]
+        log_likelihoods.append(-(misfit + np.linalg.slogdet(observed)[1]) / 2)
+
+    weights = np.exp(np.array(log_likelihoods) - max(log_likelihoods))
+    mean = np.average(means, axis=0, weights=weights)
+    variance = np.average(variances + (means - mean) ** 2, axis=0, weights=weights)
+    margin = RANGE_DEVIATIONS * np.sqrt(variance.clip(0))
+    return np.stack([mean, mean - margin, mean + margin])

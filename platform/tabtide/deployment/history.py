@@ -13,7 +13,12 @@ from tabtide.checks import absence_cost
 from tabtide.checks.drift import ColumnDrift, moved
 from tabtide.data.target import Target
 from tabtide.deployment.database import FILE_NAME, NO_DATE, Database, Entry
-from tabtide.deployment.estimates import estimate_gaps, expected_scores
+from tabtide.deployment.estimates import (
+    LOG_ERROR_PRIOR,
+    SCORE_PRIOR,
+    estimate_gaps,
+    expected_scores,
+)
 from tabtide.deployment.labelled_scores import LabelledTotals, read_labelled
 from tabtide.deployment.parsing import identifier
 from tabtide.deployment.state_folder import read_model
@@ -117,8 +122,7 @@ def _latest_target(model: Model, entries: list[Entry]) -> Target:
 
 
 def _default_period(database: Database, settings: dict[str, Any]) -> Period:
-    has_requests = database.value("SELECT 1 FROM entries WHERE kind = 'requests'")
-    if settings["time"] is None and not has_requests:
+    if settings["time"] is None and not database.has_entry_of_kind("requests"):
         return "batch"
     span = database.value(
         "SELECT julianday(max(day)) - julianday(min(day)) FROM summaries WHERE day != ?", NO_DATE
@@ -234,7 +238,7 @@ def _estimates(model: Model, metric: str, totals: Totals) -> np.ndarray:
             else:
                 gaps[position] = real - expected_scores(known.predictions)[metric]
     if metric == "mae":
-        estimates = base * np.exp(estimate_gaps(gaps, labelled, rows, 1.0, 0.3))
+        estimates = base * np.exp(estimate_gaps(gaps, labelled, rows, LOG_ERROR_PRIOR))
     else:
-        estimates = (expected + estimate_gaps(gaps, labelled, rows, 0.45, 0.05)).clip(0, 1)
+        estimates = (expected + estimate_gaps(gaps, labelled, rows, SCORE_PRIOR)).clip(0, 1)
     return np.where(labelled < rows, estimates, np.nan)

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,9 @@ from tabtide.data.rows import Rows
 from tabtide.deployment import settings as settings_rules
 from tabtide.deployment.database import FILE_NAME, SHARED, Database
 from tabtide.deployment.settings import COLUMNS, FIXED, SET_ONCE, Settings
+from tabtide.deployment.streams import restore_stream
 from tabtide.errors import TabtideError
+from tabtide.models.devices import place
 from tabtide.models.model import Model
 
 _PROBE_ROWS = 64
@@ -159,6 +162,14 @@ def read_model(path: Path) -> Model:
     return storage.load(path, read)
 
 
+def open_model(path: Path, estimator: Any, device: str | None) -> Model:
+    """The model of a state folder, ready to predict."""
+    model = read_model(path)
+    model.backbone.attach(estimator)
+    place(model.backbone, device)
+    return model
+
+
 def is_state_folder(path: Path) -> bool:
     """Whether a folder holds a saved adapter, with or without a history."""
     manifest = path / storage.MANIFEST
@@ -176,7 +187,7 @@ def latest_adapter(saved: Adapter, path: Path) -> Adapter:
         if database.is_empty or database.read_property("contents") != _contents_name(path):
             return saved
         adapter = settings_rules.new_adapter(saved.model, database.settings())
-        adapter.restore(database.snapshot(SHARED))
+        restore_stream(adapter, database, SHARED)
     return adapter
 
 

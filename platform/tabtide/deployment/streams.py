@@ -17,6 +17,7 @@ from tabtide.deployment.database import SHARED, Database
 from tabtide.deployment.settings import Settings, new_adapter
 from tabtide.models.model import Model
 from tabtide.models.output import Output
+from tabtide.storage import serialisation
 
 OWN_STREAM_ROWS = 200
 """A key gets its own stream once it has had this many rows."""
@@ -42,6 +43,22 @@ class StreamWork(NamedTuple):
             outputs.append(adapter.advance(batch, serials))
         return outputs
 
+    def pack(self) -> bytes:
+        """The work as bytes for the journal, without the user's own cells."""
+        fields = (self.rows.cells, self.rows.absent, self.serials, self.batch_size)
+        return serialisation.pack(fields)
+
+
+def restore_stream(adapter: Adapter, database: Database, stream: str) -> int:
+    """Bring an adapter to a stream's latest state. Returns how many batches it had to replay."""
+    adapter.restore(database.snapshot(stream))
+    journal = database.journal(stream)
+    for content in journal:
+        cells, absent, serials, batch_size = serialisation.unpack(content)
+        rows = Rows(adapter.model.schema, cells, absent)
+        StreamWork(stream, rows, serials, batch_size).run(adapter)
+    return len(journal)
+
 
 class Streams:
     """Loads adapters from their snapshots, keeps the latest used in memory, and stores them."""
@@ -50,8 +67,8 @@ class Streams:
         self.model = model
         self.settings = settings
         self.database = database
-        self.shared = new_adapter(model, settings)
-        self.shared.restore(database.snapshot(SHARED))
+        self.journal_lengths: dict[str, int] = {}
+        self.shared = self._load(SHARED)
         self.drift = ColumnDrift(model.schema, model.summaries)
         self._keyed: dict[str, Adapter] = {}
         self._changed_in: dict[str, int] = {}
@@ -61,10 +78,7 @@ class Streams:
         """The adapter of a stream that exists."""
         if stream == SHARED:
             return self.shared
-        adapter = self._keyed.pop(stream, None)
-        if adapter is None:
-            adapter = new_adapter(self.model, self.settings)
-            adapter.restore(self.database.snapshot(stream))
+        adapter = self._keyed.pop(stream, None) or self._load(stream)
         adapter.pipeline.set_new_classes(self.shared.pipeline.new_classes)
         if len(self._keyed) >= MAX_IN_MEMORY:
             least_recent = next(iter(self._keyed))
@@ -154,10 +168,23 @@ class Streams:
         for stream in list(self._changed_in):
             self._store(stream)
 
+    def replace(self, stream: str, entry: int, snapshot: bytes) -> None:
+        """Take the state that a stream has reached in another process."""
+        self.database.write_snapshot(stream, entry, snapshot)
+        self._keyed.pop(stream, None)
+        if stream == SHARED:
+            self.shared.restore(snapshot)
+
+    def _load(self, stream: str) -> Adapter:
+        adapter = new_adapter(self.model, self.settings)
+        self.journal_lengths[stream] = restore_stream(adapter, self.database, stream)
+        return adapter
+
     def _store(self, stream: str) -> None:
         if stream in self._changed_in:
             adapter = self.shared if stream == SHARED else self._keyed[stream]
             self.database.write_snapshot(stream, self._changed_in.pop(stream), adapter.snapshot())
+            self.journal_lengths[stream] = 0
 
     def _rows_of(self, key: str) -> int:
         return self.database.value("SELECT total(rows) FROM summaries WHERE key = ?", key)

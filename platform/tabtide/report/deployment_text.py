@@ -1,12 +1,15 @@
 """A deployment's history in words and tables, for the page and for the command line."""
 
+import calendar
 import math
 from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
+from tabtide.checks.alerts import UNDONE
 from tabtide.checks.drift import ColumnDrift, describe_moved
 from tabtide.deployment.history import History
+from tabtide.deployment.labelled_scores import LabelledTotals
 from tabtide.report.tables import METRIC_NAMES, Table
 
 RECENT_LABELS = 500
@@ -58,8 +61,12 @@ def metric_name(history: History) -> str:
 
 def period_name(history: History, period: Any) -> str:
     """A period as it stands in a sentence."""
+    if period == "no date":
+        return "the rows with no date"
+    if history.period == "month":
+        return f"{calendar.month_name[int(period[-2:])]} {period[:-3]}"
     prefix = {"batch": "batch ", "week": "the week of "}.get(history.period, "")
-    return "the rows with no date" if period == "no date" else f"{prefix}{period}"
+    return f"{prefix}{period}"
 
 
 def period_table(history: History) -> Table:
@@ -151,19 +158,22 @@ def _getting_worse(history: History) -> Finding:
             return Finding(question, "Probably.", detail, "bad")
         return Finding(question, "Not known yet.", detail)
 
-    span, score, count = _recent_score(history, labelled)
+    span, totals = _recent_totals(history, labelled)
+    score, unadapted = (totals.scores()[each] for each in _pair(metric))
     detail = f"Its {name} was {score_text(score, metric)} {span}, against {against}.{outlook}"
-    if _is_worse(score, reference, metric, count):
+    if _is_worse(score, reference, metric, totals.rows):
         return Finding(question, "Yes.", detail, "bad")
     if looks_worse:
         return Finding(question, "Probably.", detail, "bad")
     if _is_worse(score, reference, metric):
         return Finding(question, "Too few labels to tell.", detail)
+    if _is_worse(unadapted, reference, metric, totals.rows):
+        return Finding(question, "Only without tabtide.", detail, "good")
     return Finding(question, "No.", detail, "good")
 
 
-def _recent_score(history: History, labelled: pd.DataFrame) -> tuple[str, float, int]:
-    """The latest labelled periods in words, the score over them, and their number of labels."""
+def _recent_totals(history: History, labelled: pd.DataFrame) -> tuple[str, LabelledTotals]:
+    """The latest labelled periods in words, and the totals over them."""
     names = labelled["period"].tolist()
     earlier = list(history.totals.labelled.values())[-len(names) :]
     totals, first = earlier.pop(), names[-1]
@@ -173,7 +183,7 @@ def _recent_score(history: History, labelled: pd.DataFrame) -> tuple[str, float,
     span = f"in {period_name(history, names[-1])}"
     if first != names[-1]:
         span = f"from {period_name(history, first)} to {period_name(history, names[-1])}"
-    return span, totals.scores()[history.metric], totals.rows
+    return span, totals
 
 
 def _helping(history: History) -> Finding:
@@ -216,6 +226,8 @@ def _column_to_blame(history: History) -> Finding:
     for name, kind, action in summary.alerts:
         if name == column:
             detail = f"In {when} it was {_ALERT_KINDS.get(kind, kind)}, and tabtide {action} it."
+            if action in UNDONE:
+                return Finding(question, f"{column}, repaired.", f"{detail} Mend it at its source.")
             return Finding(question, f"{column}.", detail, "bad")
     drift = ColumnDrift(history.model.schema, history.model.summaries)
     shift = [each for each in drift.by_column(summary.drift) if each["column"] == column]
