@@ -14,6 +14,7 @@ from tabtide.cli import (
     listing,
     predict,
     prompt,
+    serve,
     submit,
     sweep,
     train,
@@ -36,7 +37,7 @@ app.command()(sweep.sweep)
 app.command()(experiments.report)
 app.command()(prompt.prompt)
 app.command("list")(listing.list_names)
-for command in (deployment.learn, deployment.history, deployment.undo):
+for command in (deployment.learn, deployment.history, deployment.undo, serve.serve):
     app.command(rich_help_panel="In production")(command)
 for command in (submit.submit, submit.status, submit.logs, submit.stop, submit.fetch):
     app.command(rich_help_panel="On a cluster")(command)
