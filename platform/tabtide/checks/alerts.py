@@ -65,6 +65,8 @@ def what_was_seen(finding: Finding, other: str) -> str:
             return (
                 "every cell is empty" if value is None else f"every cell holds {_number(value)!r}"
             )
+        case "out_of_range":
+            return "the values have jumped far outside their usual range"
         case "missing_code":
             return f"some cells hold {listing(map(_number, details['values']))} for a missing value"
         case "noise" if not details.get("certain", True):

@@ -23,6 +23,8 @@ class CheckedBatch:
         self.absent = None if rows.absent is None else rows.absent.T[self.layout.positions]
         self.open = ~trusted
         """The columns in which a fault may still be looked for."""
+        self.was_stuck = np.zeros(len(self.given), dtype=bool)
+        """The columns that were stuck at the end of the previous batch."""
         self.healthy = np.ones(len(self.given), dtype=bool)
         """The columns that the reference may learn from."""
         if self.absent is not None:

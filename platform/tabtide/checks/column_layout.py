@@ -29,6 +29,8 @@ class Scales(NamedTuple):
     step: float
     """The power of ten to which values are rounded, or NaN."""
     floor: float
+    divisor: float
+    """The greatest common divisor of the values, or NaN."""
 
 
 class ColumnLayout:
@@ -104,6 +106,10 @@ class ColumnLayout:
         log_jacobian = np.log(np.fmax(magnitude / hypotenuse, 1e-6) / BIN_WIDTH)
         return warped, bins, log_jacobian
 
+    def unwarp(self, warped: np.ndarray, column: int) -> np.ndarray:
+        """Warped values of a number in its own units."""
+        return self.centre[column, 0] + self.spread[column, 0] * np.sinh(warped)
+
     def digit_classes(self, values: np.ndarray, columns: Columns) -> np.ndarray:
         """2 for a multiple of ten steps, 1 for another multiple of the column's step, else 0."""
         steps = values / self.step[columns]
@@ -164,14 +170,31 @@ def _scales(values: np.ndarray) -> Scales:
     """The centre and spread are the winsorised mean and mean absolute deviation."""
     values = values[~np.isnan(values)]
     if len(values) < 2 * MIN_ROWS:
-        return Scales(0.0, 1.0, np.nan, -np.inf)
+        return Scales(0.0, 1.0, np.nan, -np.inf, np.nan)
     bulk = values.clip(*np.quantile(values, [0.05, 0.95]))
     if bulk.min() == bulk.max():
         bulk = values
     centre = bulk.mean()
     spread = np.abs(bulk - centre).mean() if bulk.min() < bulk.max() else abs(centre) or 1.0
     has_floor = values.min() == 0 and (values == 0).mean() >= 0.02
-    return Scales(centre, spread, _step(values[values != 0]), 0.0 if has_floor else -np.inf)
+    floor = 0.0 if has_floor else -np.inf
+    return Scales(centre, spread, _step(values[values != 0]), floor, common_divisor(values))
+
+
+def common_divisor(values: np.ndarray) -> float:
+    """The greatest number of which all values are multiples, by Euclid's algorithm, or NaN."""
+    gaps = np.diff(np.unique(np.append(values[:: len(values) // 512 + 1], 0)))
+    if len(gaps) < 3:
+        return np.nan
+    tolerance = 1e-9 * np.abs(values).max()
+    divisor = gaps.min()
+    while divisor > 100 * tolerance:
+        remainders = np.abs(gaps - divisor * np.rint(gaps / divisor))
+        inexact = remainders > max(tolerance, 1e-3 * divisor)
+        if not inexact.any():
+            return float(divisor)
+        divisor = remainders[inexact].min()
+    return np.nan
 
 
 def _step(values: np.ndarray) -> float:

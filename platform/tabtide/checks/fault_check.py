@@ -14,6 +14,7 @@ from tabtide.checks.categories import Categories
 from tabtide.checks.coded_cells import CodedCells
 from tabtide.checks.finding import Finding
 from tabtide.checks.noisy_columns import NoisyColumns
+from tabtide.checks.out_of_range import OutOfRange
 from tabtide.checks.reference_model import BLOCK_ROWS, Reference
 from tabtide.checks.stuck_columns import StuckColumns
 from tabtide.checks.units_and_swaps import UnitsAndSwaps
@@ -59,6 +60,7 @@ class FaultCheck:
             "units_and_swaps": UnitsAndSwaps(),
             "coded_cells": CodedCells(),
             "stuck_columns": StuckColumns(summary["order"]["longest_runs"]),
+            "out_of_range": OutOfRange(),
             "categories": Categories(summary["order"]["always_present"]),
             "noisy_columns": NoisyColumns(len(layout.feature_owners), len(layout.names)),
         }
@@ -159,6 +161,7 @@ class FaultCheck:
     def _check(self, rows: Rows) -> tuple[CheckedBatch, dict[str, Any]]:
         """Run forks of the detectors, so that a failure leaves the state as it was."""
         batch = CheckedBatch(rows, self.reference, self._trusted)
+        batch.was_stuck = self.detectors["stuck_columns"].stuck
         detectors = {name: copy.copy(detector) for name, detector in self.detectors.items()}
         for detector in detectors.values():
             detector.check(batch)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-Kind = Literal["unit", "sign", "swap", "recoded", "stuck", "noise", "missing_code"]
+Kind = Literal["unit", "sign", "swap", "recoded", "stuck", "noise", "out_of_range", "missing_code"]
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ removes. All margins are in nats for each row.
 import numpy as np
 
 from tabtide.checks.batch import CheckedBatch
+from tabtide.checks.column_layout import ZERO
 from tabtide.checks.finding import Finding
 from tabtide.checks.reference_model import LEVEL_ROWS, mean_log_step
 
@@ -21,6 +22,7 @@ UNINFORMED = 1.2
 JUMP_WEIGHT = 0.5
 MAX_JUMP_EVIDENCE = 3.0
 MAX_UNEXPLAINED_JUMP = 2.0
+STEP_SIZE_WEIGHT = 1.5
 MAX_FOR_STEP_SIZE = 2.5
 FEW_VALUES = 4.0
 """Divided by the number of distinct values: a slow column's one level fits many units by chance."""
@@ -49,7 +51,9 @@ def slowness(batch: CheckedBatch, finding: Finding, start: int) -> float:
         known = np.isfinite(squares).sum(axis=1)
         mean_square = np.where(known > 0, np.nansum(squares, axis=1) / known.clip(1), np.inf)
         variance = batch.reference.relations.variance[columns, 0]
-        usual = np.maximum(usual, 1 - mean_square / (2 * variance))
+        # Steps are small in a column that is mostly zero, however its rows are ordered.
+        mostly_zero = batch.reference.shares[columns, ZERO] > 0.8
+        usual = np.maximum(usual, (1 - mean_square / (2 * variance)) * ~mostly_zero)
     return float(usual.min())
 
 
@@ -94,12 +98,23 @@ def for_slow_columns(
     """
     columns = list(finding.columns)
     sample = batch.scores.values[:, start + start % 2 :]
-    margin = SLOW_COLUMN * len(columns) * autocorrelation**2
+    margin = SLOW_COLUMN * autocorrelation**2
     if sample.shape[1] < MIN_SERIES_ROWS:
         return margin + SMALL_SAMPLE * autocorrelation
     distinct = min(len(np.unique(values)) for values in sample[columns])
     margin += FEW_VALUES / distinct * autocorrelation**2
+    mismatch = step_mismatch(batch, finding, sample) - step_mismatch(batch, finding, sample, False)
+    # A shuffled source does not show the steps of a slow column.
+    hidden = batch.reference.autocorrelation - batch.reference.order["autocorrelation"]
+    most = MAX_FOR_STEP_SIZE if hidden[columns].max() > 0.5 else np.inf
+    return margin + float(np.clip(STEP_SIZE_WEIGHT * mismatch, 0, most))
+
+
+def step_mismatch(
+    batch: CheckedBatch, finding: Finding, sample: np.ndarray, repaired: bool = True
+) -> float:
+    """How far the steps from row to row are from their size in the source, on a log scale."""
+    columns = list(finding.columns)
+    values = finding.restored(sample) if repaired else sample[columns]
     usual = batch.reference.order["log_step"][columns]
-    given = np.abs(mean_log_step(sample[columns]) - usual)
-    restored = np.abs(mean_log_step(finding.restored(sample)) - usual)
-    return margin + float(np.clip(np.nansum(restored - given), 0, MAX_FOR_STEP_SIZE))
+    return float(np.nansum(np.abs(mean_log_step(values) - usual)))

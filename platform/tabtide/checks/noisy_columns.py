@@ -27,7 +27,7 @@ MIN_SCATTER = 4.0
 """A number with this many times its usual variance, and no autocorrelation, is noise too."""
 MAX_OTHER_SURPRISE = 1.5
 """If another column has moved by more than this, relations may well have changed with it."""
-MAX_COMMONEST_SHARE = 0.8
+MAX_COMMONEST_SHARE = 0.9
 """A column that mostly holds one value has too few other rows in a block to judge by."""
 MIN_BLAME = 0.1
 """The difference in misfit that tells which of two columns is the broken one."""

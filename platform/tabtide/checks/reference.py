@@ -16,7 +16,7 @@ from tabtide.data.schema import Schema
 from tabtide.data.source import Source
 
 KEY = "checks/reference"
-VERSION = 1
+VERSION = 2
 """A stored summary of another version is not read."""
 MAX_SOURCE_ROWS = 8192
 MAX_SOURCE_CELLS = 2**20
@@ -58,6 +58,7 @@ def from_schema(schema: Schema) -> dict[str, Any]:
     whole = summary["layout"]["step"] >= 1
     summary["layout"]["step"] = np.where(whole, 1.0, np.nan)
     summary["statistics"]["digits"][:] = np.where(whole[:, None], [0.02, 0.06, 0.02], [0.1, 0, 0])
+    summary["layout"]["divisor"][:] = np.nan
     summary["order"]["log_step"][:] = np.nan
     summary["order"]["tie_probability"][:] = 1
     summary["order"]["always_present"][:] = False

@@ -122,8 +122,8 @@ class Reference:
 
     def mean_log_magnitude(self, column: int) -> float:
         """The mean of log |x| over a number's healthy values other than zero."""
-        middles = np.sinh((np.arange(FIRST_BIN, BINS) + 0.5 - BINS / 2) * BIN_WIDTH)
-        magnitudes = np.abs(self.layout.centre[column] + self.layout.spread[column] * middles)
+        middles = (np.arange(FIRST_BIN, BINS) + 0.5 - BINS / 2) * BIN_WIDTH
+        magnitudes = np.abs(self.layout.unwarp(middles, column))
         shares = self.shares[column, FIRST_BIN:] + 1e-12
         return float(np.average(np.log(magnitudes + 1e-30), weights=shares))
 
@@ -155,8 +155,15 @@ class Reference:
         decay = np.exp(-rows / MEMORY_ROWS)
         weight = (1 - decay) / scores.values.shape[1]
         sums = statistics(self.layout, scores, healthy)
+        # What is known of a broken column waits for it to heal.
+        decays = {
+            "bins": np.where(healthy, decay, 1)[:, None],
+            "pairs": np.where(healthy, decay, 1),
+        }
         self.recent = {
-            name: (decay * self.recent[name] + weight * sums[name]).astype(mean.dtype)
+            name: (decays.get(name, decay) * self.recent[name] + weight * sums[name]).astype(
+                mean.dtype
+            )
             for name, mean in self.source.items()
         }
         self.rows_seen += rows

@@ -25,7 +25,9 @@ MAX_DEFAULT_SHARE = 0.8
 MIN_EFFECTIVE_ROWS = 32
 SLOW = 0.9
 """The autocorrelation above which a column may rest at one value for long."""
-MIN_STANDARD_ERRORS = 4.0
+MIN_STANDARD_ERRORS = 3.0
+MIN_CONFLICT = 2.0
+"""The residual, in its standard deviations, at which other columns contradict a slow one's zero."""
 _FINGERPRINT_MODULUS = 65521
 
 
@@ -92,14 +94,17 @@ class StuckColumns:
         self.is_sorted = self.is_sorted & unbroken
 
         longest = self.longest[every_column, kind]
+        contradicted = _contradicted_zeros(
+            batch, trailing, at_default & (self.length > 1.5 * longest)
+        )
         too_long = self.length >= np.maximum(RUN_FACTOR * longest, MIN_RUN)
         for column in np.flatnonzero(
-            (too_long | self.stuck) & batch.open & ~self.is_sorted
+            (too_long | contradicted | self.stuck) & batch.open & ~self.is_sorted
         ).tolist():
             start = count - trailing[column]
             if not self.stuck[column] and _ends_a_sorted_column(batch.given[column], start):
                 self.is_sorted = self.is_sorted | (every_column == column)
-            elif self.stuck[column] or self._is_stuck(batch, column, start):
+            elif self.stuck[column] or contradicted[column] or self._is_stuck(batch, column, start):
                 self.stuck[column] = True
                 self._remove(batch, column, batch.rows_between(start), batch.given[column, -1])
         self.stuck_at = np.where(self.stuck, last, self.stuck_at)
@@ -191,7 +196,30 @@ class StuckColumns:
         if plain_default:
             return not (decisive and support > 0.6)
         calm = np.delete(batch.marginal_surprise, column).max(initial=0) < 1.5
-        return bool(reference.summary["from_rows"] and decisive and calm and abs(support) < 0.3)
+        # A default is more often a column's commonest value than any other.
+        is_commonest = share >= reference.shares[column].max()
+        needed = MIN_STANDARD_ERRORS * (1 if is_commonest else 2)
+        refuted = (1 - max(support, 0)) * abs(expected) > needed * error
+        return bool(reference.summary["from_rows"] and calm and refuted and abs(support) < 0.5)
+
+
+def _contradicted_zeros(
+    batch: CheckedBatch, trailing: np.ndarray, at_default: np.ndarray
+) -> np.ndarray:
+    """The numbers that end in a run of zeros in which the other columns predict something else."""
+    contradicted = np.zeros(len(trailing), dtype=bool)
+    numbers, scores = batch.layout.numbers, batch.scores
+    for column in np.flatnonzero((at_default & (trailing >= MIN_SELECTED_RUN))[numbers]).tolist():
+        in_run = batch.sample >= len(batch) - trailing[column]
+        residuals = (scores.predicted[column] - scores.features[column])[in_run]
+        deviation = np.sqrt(batch.reference.relations.residual_variance[column, 0])
+        conflicts = np.abs(residuals) > MIN_CONFLICT * deviation
+        if conflicts.sum() >= max(0.25 * len(conflicts), MIN_EFFECTIVE_ROWS):
+            is_calm = np.delete(batch.marginal_surprise, column).max(initial=0) < 1.5
+            steps = scores.predicted[column, 1::2] - scores.predicted[column, :-1:2]
+            is_calm &= np.abs(steps).mean() < 0.1 * deviation  # and the rows are in their own order
+            contradicted[column] = is_calm and batch.reference.summary["from_rows"]
+    return contradicted
 
 
 def _ends_a_sorted_column(values: np.ndarray, start: int) -> bool:

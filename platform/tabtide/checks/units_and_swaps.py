@@ -11,6 +11,7 @@ import numpy as np
 
 from tabtide.checks import likelihood_ratios, margins
 from tabtide.checks.batch import CheckedBatch
+from tabtide.checks.column_layout import common_divisor
 from tabtide.checks.finding import Finding
 from tabtide.checks.likelihood_ratios import Gains
 from tabtide.checks.reference_model import Scores
@@ -20,6 +21,8 @@ from tabtide.data.missing_codes import is_conventional
 SWAP_MARGIN = 0.4
 ESTIMATED_MARGIN = 1.0
 """The further margin of a factor that is estimated from the batch."""
+EXACT_MARGIN = 0.35
+"""The same, if the values' digits show that they were multiplied."""
 MIN_ESTIMATED_FACTOR = 1.5
 RIVAL_MARGIN = 1.0
 """The gain for each row by which another repair must beat the one in force, to replace it."""
@@ -164,7 +167,7 @@ def _suspects(batch: CheckedBatch) -> list[int]:
     excess = surprise - least_margin[:, None].astype(np.float32) * (surprise != 0)
     tail = excess[:, -TAIL_ROWS:].sum(axis=1) - 2 * TAIL_ROWS
     evidence = np.maximum(excess.sum(axis=1), tail)
-    suspects = np.flatnonzero((evidence > 0) & batch.open[numbers])
+    suspects = np.flatnonzero((evidence > 0) & (batch.open & ~batch.was_stuck)[numbers])
     return suspects[np.argsort(-evidence[suspects])][:MAX_SUSPECTS].tolist()
 
 
@@ -198,7 +201,7 @@ def _possible_partners(batch: CheckedBatch, column: int, rows: np.ndarray) -> np
     low, high = batch.layout.wide_bounds[..., None]
     outside = (values[column] < low) | (values[column] > high)
     outside |= (values < low[column]) | (values > high[column])
-    possible = (2 * outside.sum(axis=1) < len(rows)) & batch.open[numbers]
+    possible = (2 * outside.sum(axis=1) < len(rows)) & (batch.open & ~batch.was_stuck)[numbers]
     possible[column] = False
     return np.flatnonzero(possible)
 
@@ -211,25 +214,27 @@ def _conversion(column: int, unit: Unit) -> Candidate:
 
 
 def _estimated_conversions(batch: CheckedBatch, column: int) -> list[Candidate]:
-    """Factors that no list holds: the ratio of geometric means, and that of the grids' steps."""
+    """Factors that no list holds: from the values' common divisor, and from their size."""
     values = batch.scores.values[column]
     known = np.isfinite(values) & (values != 0)
     surprising = known & (batch.scores.surprise[column] > margins.BASE)
-    if known.sum() < MIN_ESTIMATION_ROWS or surprising.sum() < 0.8 * known.sum():
+    if known.sum() < MIN_ESTIMATION_ROWS or surprising.sum() < 0.6 * known.sum():
         return []
-    log_mean = np.log(np.abs(values[known])).mean()
-    factor = float(f"{np.exp(log_mean - batch.reference.mean_log_magnitude(column)):.3g}")
+    units = []
+    exact = common_divisor(values[known]) / batch.layout.summary["divisor"][column]
+    if np.isfinite(exact) and not (np.abs(_FACTORS - exact) < 1e-3 * exact).any():
+        units.append(Unit(float(f"{exact:.6g}"), 0, EXACT_MARGIN, ""))
+
+    reference = batch.reference
+    factor = np.exp(np.log(np.abs(values[known])).mean() - reference.mean_log_magnitude(column))
+    if reference.autocorrelation[column] > 0.9 and known[:4].all() and reference.rows_seen:
+        level = batch.layout.unwarp(reference.level[column], column)
+        if abs(level) > batch.layout.spread[column, 0] / 2 and values[:4].mean() * level > 0:
+            factor = values[:4].mean() / level
     # Values that have left the column's grid were computed from others, which drift does not do.
-    digits = batch.reference.log_digits[column, batch.scores.digits[column, known]]
-    off_grid = digits.mean() < -3
-    units = [Unit(factor, 0, ESTIMATED_MARGIN - 1.5 * off_grid, "estimated")]
-    gaps = np.diff(np.unique(np.append(values[known], 0)))
-    multiples = gaps / gaps.min()
-    if np.abs(multiples - np.rint(multiples)).max() < 0.01:
-        of_grids = float(f"{gaps.min() / batch.layout.step[column, 0]:.6g}")
-        listed = (np.abs(_FACTORS - of_grids) < 1e-3 * of_grids).any()
-        if len(gaps) > 2 and not listed:
-            units.append(Unit(of_grids, 0, ESTIMATED_MARGIN, ""))
+    off_grid = reference.log_digits[column, batch.scores.digits[column, known]].mean() < -3
+    margin = EXACT_MARGIN if off_grid else ESTIMATED_MARGIN
+    units.append(Unit(float(f"{factor:.3g}"), 0, margin, "estimated"))
     large = [unit for unit in units if abs(np.log(unit.factor)) > np.log(MIN_ESTIMATED_FACTOR)]
     return [_conversion(column, unit) for unit in large]
 
@@ -242,19 +247,25 @@ def _has_better_rival(batch: CheckedBatch, incumbent: Candidate, gains: Gains) -
     fits_well = np.median(gains.surprise[gains.changed]) < RIVAL_MARGIN
     if fits_well and (incumbent.margin == 0 or incumbent.finding.kind != "unit"):
         return False
-    needed = _merit(incumbent, gains) + RIVAL_MARGIN
+    # The incumbent has paid for its prior once.
+    needed = _merit(batch, incumbent._replace(margin=incumbent.margin / 2), gains) + RIVAL_MARGIN
     for rival in _shortlist(batch, column):
         of_rival = likelihood_ratios.of_finding(batch.reference, batch.scores, rival.finding)
-        if _merit(rival, of_rival) > needed and _weigh(batch, rival).evidence >= START_EVIDENCE:
+        if (
+            _merit(batch, rival, of_rival) > needed
+            and _weigh(batch, rival).evidence >= START_EVIDENCE
+        ):
             return True
     return False
 
 
-def _merit(candidate: Candidate, gains: Gains) -> float:
-    """How repairs of one column compare. Drift blurs densities, but not digits or the prior."""
+def _merit(batch: CheckedBatch, candidate: Candidate, gains: Gains, start: int = 0) -> float:
+    """How repairs of one column compare, from `start` on. Drift blurs densities, but not digits."""
     digits = gains.total - gains.density
-    fit = (gains.density + 2 * digits - gains.surprise.clip(0) / 2)[gains.changed]
-    return float(fit.sum() / max(len(fit), 1) - 3 * max(candidate.margin, 0))
+    fit = (gains.density + 2 * digits - gains.surprise.clip(0) / 2)[start:][gains.changed[start:]]
+    sample = batch.scores.values[:, start + start % 2 :]
+    mismatch = max(margins.step_mismatch(batch, candidate.finding, sample) - 1, 0)
+    return float(fit.sum() / max(len(fit), 1) - mismatch - 4 * candidate.margin)
 
 
 def _best_of(batch: CheckedBatch, proven: list[Candidate]) -> Candidate:
@@ -266,7 +277,7 @@ def _best_of(batch: CheckedBatch, proven: list[Candidate]) -> Candidate:
     gains = [likelihood_ratios.of_finding(batch.reference, batch.scores, c.finding) for c in rivals]
     _, start = _cusum(gains[rivals.index(leader)].total, CHANGE_POINT_COST)
     merits = [
-        _merit(rival, Gains(*(array[start:] for array in of_rival))) + rival.jump
+        _merit(batch, rival, of_rival, start) + rival.jump
         for rival, of_rival in zip(rivals, gains, strict=True)
     ]
     return rivals[int(np.argmax(merits))]
@@ -294,10 +305,11 @@ def _weigh(batch: CheckedBatch, candidate: Candidate) -> Candidate:
         row = _first_broken_row(batch, finding) if first else 0
         jump = margins.jump_evidence(batch, finding, row, slowness)
     # A true repair makes the column as surprising as usual. What is left counts as drift.
-    left = max(abs(gains.surprise[counted].mean()) - luck, 0) * (1 - slowness / 2)
+    left = max(abs(gains.surprise[counted].mean()) - luck, 0)
+    left *= 1.5 if finding.kind == "swap" else 1 - slowness / 2
     of_slowness = margins.for_slow_columns(batch, finding, start, slowness)
     # The fewer independent rows there are, the more an unlikely repair owes to chance.
-    of_slowness += 2 * slowness**2 * max(candidate.margin, 0)
+    of_slowness += 2 * slowness**2 * candidate.margin
     margin += max(left + of_slowness - jump, -margins.BASE / 2)
     increments = (gains.total - margin * gains.changed) * (1 - 0.6 * slowness)
     carried = candidate.evidence * np.exp(-counted.sum() / EVIDENCE_ROWS)
