@@ -1,10 +1,11 @@
-"""Corrects `auto`'s scores with late labels, through a weighted average of four experts.
+"""Corrects `auto`'s scores with late labels, through a weighted average of five experts.
 
 1. The scores as `auto` gives them without labels.
 2. Those scores, recalibrated on the latest labels. The labels correct the level, and
    whatever the unlabelled rows have shown since then carries it up to today.
 3. A linear model of the cells and the model's margins.
-4. Trees that are boosted from the model's margins.
+4. The same, fitted to the latest labels alone.
+5. Trees that are boosted from the model's margins.
 
 The weights are fitted to what each expert answered when a row was predicted, before its label was
 known, so they allow for the delay. Where labels do not reach, the first expert answers alone.
@@ -18,21 +19,21 @@ import numpy as np
 from tabtide.data.rows import Rows
 from tabtide.labels.feedback import Feedback, LabelWindow, recency_weights
 from tabtide.methods.auto.late_labels.experts import FeatureExperts
-from tabtide.methods.auto.late_labels.linear import Recalibration
+from tabtide.methods.auto.late_labels.linear import Recalibration, independent_share
 from tabtide.methods.auto.late_labels.margins import is_regression, to_margins, to_scores
 from tabtide.methods.auto.late_labels.stacking import stacking_weights
 from tabtide.methods.auto.late_labels.support import Support
 from tabtide.models.model import Model
 from tabtide.models.output import Output, widen
 
-EXPERTS = ("no_labels", "recalibrated", "linear", "trees")
+EXPERTS = ("no_labels", "recalibrated", "linear", "recent_linear", "trees")
 MAX_WINDOW_ROWS = 6000
 MAX_WINDOW_VALUES = 2**21
 """A table with many columns or classes gets a shorter window."""
 MIN_LABELS = 10
 """Fewer labels than this change nothing. It is also how many new ones renew the weights."""
 REFIT_SHARE = 0.05
-"""The linear model and the trees are fitted anew when this share of the window has changed."""
+"""The linear models and the trees are fitted anew when this share of the window has changed."""
 QUANTITY_HALF_LIFE, CLASS_HALF_LIFE = 25, 500
 """In labelled rows, for the recalibration. A class says far less about the level than a number."""
 STACKING_HALF_WEIGHT_AGE = 500
@@ -157,7 +158,7 @@ class LateLabels:
         model_scores: np.ndarray,
         adapted: np.ndarray,
     ) -> list[np.ndarray]:
-        """The scores of the three experts that learn from labels."""
+        """The scores of the experts that learn from labels."""
         recalibrated = to_scores(level(to_margins(adapted)))
         return [recalibrated, *experts.predict(rows, widen(model_scores, self._outputs))]
 
@@ -183,8 +184,11 @@ class LateLabels:
         half_life = QUANTITY_HALF_LIFE if self._outputs == 1 else CLASS_HALF_LIFE
         latest = order[-6 * half_life :]
         weights = 0.5 ** (np.arange(len(latest))[::-1] / half_life)
+        labels = self._window["labels"][latest]
+        if self._outputs > 1:
+            weights *= independent_share(labels)
         margins = to_margins(self._scores("adapted_scores", latest))
-        return Recalibration.fit(margins, self._window["labels"][latest], weights)
+        return Recalibration.fit(margins, labels, weights)
 
     def _fit_weights(self, order: np.ndarray) -> np.ndarray:
         scored = order[~np.isnan(self._window["expert_scores"][order, 0, 0])]

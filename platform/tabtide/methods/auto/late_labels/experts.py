@@ -1,4 +1,4 @@
-"""The two experts that read a row's cells, fitted together on the window of labelled rows."""
+"""The experts that read a row's cells, fitted together on the window of labelled rows."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Self
@@ -14,14 +14,17 @@ from tabtide.methods.auto.late_labels.trees import Trees
 
 HALF_WEIGHT_AGE = 2000
 """A label has half the weight of the latest when this many labelled rows have followed it."""
+RECENT_ROWS = 500
+"""The second linear model sees only so many of the latest labelled rows, for abrupt changes."""
 
 
 @dataclass(frozen=True)
 class FeatureExperts:
-    """A linear model, and trees that are boosted from the model's recalibrated margins."""
+    """Two linear models, and trees that are boosted from the model's recalibrated margins."""
 
     features: Features
     linear: LinearModel
+    recent_linear: LinearModel
     start: Recalibration
     trees: Trees
 
@@ -31,17 +34,20 @@ class FeatureExperts:
         margins, weights = to_margins(model_scores), recency_weights(len(labels), HALF_WEIGHT_AGE)
         features = Features.fit(rows)
         outputs = margins.shape[1]
-        linear = LinearModel.fit(features.for_lines(rows, margins), labels, weights, outputs)
+        x = features.for_lines(rows, margins)
+        linear = LinearModel.fit(x, labels, weights, outputs)
+        recent = slice(-RECENT_ROWS, None)
+        recent_linear = LinearModel.fit(x[recent], labels[recent], weights[recent], outputs)
         start = Recalibration.fit(margins, labels, weights)
         trees = Trees.fit(features.for_trees(rows, margins), start(margins), labels, weights, seed)
-        return cls(features, linear, start, trees)
+        return cls(features, linear, recent_linear, start, trees)
 
     def predict(self, rows: Rows, model_scores: np.ndarray) -> list[np.ndarray]:
-        """The scores of the linear model and of the trees."""
+        """The scores of the two linear models and of the trees."""
         margins = to_margins(model_scores)
-        linear = self.linear(self.features.for_lines(rows, margins))
+        x = self.features.for_lines(rows, margins)
         boosted = self.trees(self.features.for_trees(rows, margins), self.start(margins))
-        return [to_scores(linear), to_scores(boosted)]
+        return [to_scores(self.linear(x)), to_scores(self.recent_linear(x)), to_scores(boosted)]
 
     def state_dict(self) -> dict[str, Any]:
         """The fitted parameters."""
@@ -53,6 +59,7 @@ class FeatureExperts:
         return cls(
             features=Features(**state["features"]),
             linear=LinearModel(**state["linear"]),
+            recent_linear=LinearModel(**state["recent_linear"]),
             start=Recalibration(**state["start"]),
             trees=Trees(**state["trees"]),
         )

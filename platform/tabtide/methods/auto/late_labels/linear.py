@@ -72,6 +72,14 @@ class LinearModel:
         return x[:, self.chosen] @ self.coefficients + self.intercept
 
 
+def independent_share(labels: np.ndarray) -> float:
+    """What a label is worth if classes come in runs: the runs, over those of a random order."""
+    runs = 1 + np.count_nonzero(np.diff(labels))
+    shares = np.bincount(labels) / len(labels)
+    expected_runs = 1 + len(labels) * (1 - shares @ shares)
+    return float(min(runs / expected_runs, 1))
+
+
 def huber_ridge(
     design: np.ndarray, values: np.ndarray, weights: np.ndarray, precision: np.ndarray
 ) -> np.ndarray:

@@ -10,6 +10,10 @@ EFFECTIVE_ROWS = 200
 """Neighbouring rows err alike, so any number of labels counts as at most this many."""
 PRIOR_PRECISION = 2.0
 """Of the normal prior that holds the logarithms of the weights together."""
+FIRST_EXPERT_LEAD = 1.2
+"""The prior mean of the logarithm of the first expert's weight, over the others'."""
+MIN_BRIER_SCORE = 0.2
+"""Added to the unit of the loss: a stretch that all experts get right says little about them."""
 
 
 def stacking_weights(scores: np.ndarray, labels: np.ndarray, recency: np.ndarray) -> np.ndarray:
@@ -34,7 +38,9 @@ def stacking_weights(scores: np.ndarray, labels: np.ndarray, recency: np.ndarray
 
 
 def _weights(logarithms: np.ndarray) -> np.ndarray:
-    return normalise(np.exp(logarithms - logarithms.max()))
+    weights = np.exp(logarithms - logarithms.max())
+    weights[0] *= np.exp(FIRST_EXPERT_LEAD)
+    return normalise(weights)
 
 
 def _brier_score(scores: np.ndarray, labels: np.ndarray, row_weights: np.ndarray) -> Loss:
@@ -42,7 +48,7 @@ def _brier_score(scores: np.ndarray, labels: np.ndarray, row_weights: np.ndarray
     errors = scores.copy()
     errors[np.arange(len(labels)), :, labels] -= 1
     products = np.tensordot(errors * row_weights[:, None, None], errors, axes=([0, 2], [0, 2]))
-    products /= products.diagonal().min() / row_weights.sum() + 1e-4
+    products /= products.diagonal().min() / row_weights.sum() + MIN_BRIER_SCORE
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         return weights @ products @ weights / 2, products @ weights
