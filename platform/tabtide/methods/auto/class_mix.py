@@ -48,7 +48,7 @@ class MixFeatures:
 
         One that is unrelated to the class cannot have moved the scores, so it may move freely.
         """
-        by_bin, by_column = np.split(source.mean, [self.bins], axis=1)
+        by_bin, by_column, _ = np.split(source.mean, np.cumsum([self.bins, len(self.columns)]), 1)
         mix, mean = by_bin.sum(axis=1) + TINY, by_column.sum(axis=0)
         variances = np.abs(mean * (1 - mean)) + MIN_VARIANCE
         variances[: self.numbers] = 1
@@ -57,15 +57,17 @@ class MixFeatures:
         return Layout(self.bins, self.numbers, np.minimum(relevance, 1) ** 2)
 
     def sums(self, p: np.ndarray, dense: np.ndarray) -> MovingSums:
-        """The sums over some rows: (classes, bins + columns)."""
+        """The sums over some rows: (classes, features)."""
         likeliest, confidence = _balanced_vote(p, self.prior)
         quantile = (confidence > self.edges.T[:, likeliest]).sum(axis=0)
         bins = likeliest * (self.edges.shape[1] + 1) + quantile
         classes, width = p.shape[1], self.bins
         cells = bins + width * np.arange(classes)[:, None]
         by_bin = np.bincount(cells.ravel(), p.T.ravel(), classes * width).reshape(classes, width)
-        by_column = (p.T.astype(dense.dtype) @ dense)[:, self.columns]
-        return MovingSums.of(np.concatenate([by_bin, by_column], axis=1), len(p))
+        by_class = p.T.astype(dense.dtype)
+        by_column = (by_class @ dense)[:, self.columns]
+        by_square = by_class @ dense[:, self.columns[: self.numbers]] ** 2
+        return MovingSums.of(np.concatenate([by_bin, by_column, by_square], axis=1), len(p))
 
 
 def summarise(model: Model, validation: Labelled, p: np.ndarray) -> dict[str, Any] | None:
@@ -145,11 +147,24 @@ class ClassMix:
             self.latest = self.long_run = block
             self.probation = settings.probation_rows
             return self.no_change
-        # A narrow slice of the scores, as in a sorted file, says nothing about the classes.
-        is_narrow = overall.score_misfit > settings.reference_misfit * overall.rows
-        if self.probation or (is_narrow and settings.guard):
+        if self.probation:
             return self.no_change
-        return self._shrink(run, level) if settings.track else level
+        weights = self._shrink(run, level) if settings.track else level
+        if (weights != 1).any() and settings.guard and self._is_slice(run, reference):
+            return self.no_change
+        return weights
+
+    def _is_slice(self, run: MixtureFit, reference: MovingSums) -> bool:
+        """Whether the latest rows may be a slice of a sorted file, whose slices resemble runs."""
+        settings = self.settings
+        if run.least_spread < settings.min_spread:
+            return True
+        if reference is self.source:
+            return False
+        if reference.weight < settings.probation_rows:
+            return True
+        against_source = self._fit(self.latest, self.source)
+        return against_source.score_misfit > settings.reference_misfit * against_source.rows
 
     def _mean_score_change(self, block: MovingSums) -> float:
         """The largest squared z-score between a class's mean probability here and lately."""

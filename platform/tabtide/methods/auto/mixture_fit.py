@@ -22,7 +22,7 @@ MIN_VARIANCE = 0.02
 
 
 class Layout(NamedTuple):
-    """The features of a row: `bins` indicators of its score, `numbers`, and further indicators."""
+    """A row's features, in order: score bins, numbers, further indicators, squared numbers."""
 
     bins: int
     numbers: int
@@ -41,6 +41,8 @@ class MixtureFit(NamedTuple):
     """The effective number of rows of the comparison, which allows for the reference's noise."""
     score_misfit: float
     column_misfit: float
+    least_spread: float
+    """The smallest ratio of a relevant number's variance to the one that the mixture has."""
 
     def change_from(self, weights: np.ndarray) -> float:
         """The chi-squared between the histogram of this mixture and that of other weights."""
@@ -79,13 +81,21 @@ def fit_mixture(sample: MovingSums, reference: MovingSums, layout: Layout) -> Mi
     bin_weights = (fitted[:bins] + 1 / rows) / (before[:bins] + 1 / rows)
     bin_rows = 1 / (sample_noise + bin_weights * reference_noise)
     bin_errors = _stabilised(observed[:bins], bin_rows) - _stabilised(fitted[:bins], bin_rows)
-    variances = np.abs(fitted[bins:] * (1 - fitted[bins:])) + MIN_VARIANCE
+    columns = slice(bins, bins + len(layout.relevance))
+    variances = np.abs(fitted[columns] * (1 - fitted[columns])) + MIN_VARIANCE
     variances[: layout.numbers] = 1
     variances *= sample_noise + (weights**2 @ mix) * reference_noise
-    column_squares = (observed[bins:] - fitted[bins:]) ** 2 / variances
+    column_squares = (observed[columns] - fitted[columns]) ** 2 / variances
     score_misfit = np.maximum(bin_errors**2 - CHANCE, 0).sum()
     column_misfit = np.maximum(column_squares - CHANCE, 0) @ layout.relevance
-    return MixtureFit(weights, classes, rows, float(score_misfit), float(column_misfit))
+    spreads = _number_variances(observed, layout) / _number_variances(fitted, layout)
+    least_spread = spreads[layout.relevance[: layout.numbers] > 0.25].min(initial=1)
+    return MixtureFit(weights, classes, rows, score_misfit, column_misfit, least_spread)
+
+
+def _number_variances(means: np.ndarray, layout: Layout) -> np.ndarray:
+    numbers = means[layout.bins : layout.bins + layout.numbers]
+    return means[len(means) - layout.numbers :] - numbers**2 + MIN_VARIANCE / 10
 
 
 def _stabilised(shares: np.ndarray, rows: float | np.ndarray) -> np.ndarray:

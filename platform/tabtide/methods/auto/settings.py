@@ -63,7 +63,9 @@ class AutoSettings:
     """The same for the columns, against the source."""
     run_tolerance: NonNegative = 0.8
     """The same for the columns against the long run, on which the model may be miscalibrated."""
-    reference_misfit: NonNegative = 0.2
-    """The long run is no reference if its scores misfit the source's by this much for each row."""
+    reference_misfit: NonNegative = 0.08
+    """Rows are no run if their scores misfit the source's by this much for each row."""
+    min_spread: Share = 0.3
+    """Nor are they if a number has less than this share of the variance that it should have."""
     probation_rows: NonNegative = 1024
     """No class mix is corrected for this many rows after one was contradicted."""
