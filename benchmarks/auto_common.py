@@ -20,7 +20,7 @@ from tabtide.models.output import Output
 from tabtide.training import prepare
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from selections import NO_ROWS, selections
+from selections import selections
 
 BATCH_SIZE = 512
 
@@ -59,9 +59,10 @@ def classifier(name: str, source: pd.DataFrame, seed: int) -> tuple[tabtide.Mode
     return model, rows.validation
 
 
-def play(adapter: tabtide.Adapter, rows: Rows) -> Output:
-    """The adapter's output for the rows, in batches."""
-    return Output.join([adapter.advance(batch) for batch in rows.batches(BATCH_SIZE)])
+def play(adapter: tabtide.Adapter, rows: Rows | list[Rows]) -> Output:
+    """The adapter's output for batches, or for rows that are cut into batches."""
+    batches = rows.batches(BATCH_SIZE) if isinstance(rows, Rows) else rows
+    return Output.join([adapter.advance(batch) for batch in batches])
 
 
 def against_unadapted(model: tabtide.Model, target: Labelled, output: Output) -> dict[str, float]:
@@ -83,18 +84,20 @@ def against_unadapted(model: tabtide.Model, target: Labelled, output: Output) ->
 
 
 def without_drift(
-    model: tabtide.Model, target: Labelled, seed: int, **settings: Any
+    model: tabtide.Model, target: Labelled, seed: int, variants: dict[str, dict[str, Any]]
 ) -> list[dict[str, Any]]:
-    """`auto` against the unadapted model on each selection of rows that have not drifted."""
+    """Variants of `auto` against the unadapted model, on each selection of undrifted rows."""
     rows, labels = target
     results = []
     for name, (scored, history) in selections(model.scores(rows), rows.dense, seed).items():
-        adapter = tabtide.adapt(model, **settings)
-        if history is not NO_ROWS:
-            play(adapter, rows[history])
         selected = Labelled(rows[scored], labels[scored])
-        output = play(adapter, selected.rows)
-        results.append({"selection": name, **against_unadapted(model, selected, output)})
+        batches = list(selected.rows.batches(BATCH_SIZE))
+        for variant, options in variants.items():
+            adapter = tabtide.adapt(model, **options)
+            if len(history):
+                play(adapter, rows[history])
+            scores = against_unadapted(model, selected, play(adapter, batches))
+            results.append({"variant": variant, "selection": name, **scores})
     return results
 
 

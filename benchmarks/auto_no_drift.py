@@ -34,9 +34,12 @@ def main() -> None:
         for seed in seeds:
             model, _ = auto_common.classifier(f"{name}-shuffled", source, seed)
             target = auto_common.labelled(model, frame)
-            results += [{"table": name} | r for r in auto_common.without_drift(model, target, seed)]
+            for result in auto_common.without_drift(model, target, seed, {"auto": {}}):
+                results.append({"table": name, **result})
 
-    means = pd.DataFrame(results).groupby(["selection", "table"], sort=False).mean()
+    means = (
+        pd.DataFrame(results).groupby(["selection", "table"], sort=False).mean(numeric_only=True)
+    )
     gains = means["macro_f1_gain"].unstack(sort=False)
     ratios = means["log_loss_ratio"].unstack(sort=False)
     summary = {

@@ -79,6 +79,7 @@ def test_a_sorted_file_does_not_mislead_the_rule_for_balanced_accuracy(seed):
     assert auto["balanced_accuracy"] > plain["balanced_accuracy"] - 0.02
 
 
-def test_the_selections_do_harm_without_the_guard():
-    auto, plain = scores(1, selections_of(1)["sorted by score, falling"], guard=False, check=False)
+def test_a_queue_does_harm_without_the_guard():
+    selection = selections_of(1)["queue of the highest scores"]
+    auto, plain = scores(1, selection, guard=False, check=False)
     assert auto["log_loss"] > 1.1 * plain["log_loss"]

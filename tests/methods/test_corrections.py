@@ -6,7 +6,7 @@ import pytest
 import torch
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
-from sklearn.metrics import balanced_accuracy_score
+from sklearn.metrics import balanced_accuracy_score, f1_score
 
 import tabtide
 from tables import make_table
@@ -182,3 +182,18 @@ def test_an_estimator_pools_small_batches_and_forgets_beyond_its_window(model, r
     pooled, whole = (tabtide.adapt(model, method, window=60) for _ in range(2))
     last = [pooled.advance(batch) for batch in rows.batches(10)][-1]
     np.testing.assert_allclose(last.prior, whole.advance(rows[60:]).prior, atol=1e-4)
+
+
+def test_distpfn_multiplies_by_the_batchs_mean_over_the_prior(model, rows):
+    p = model.scores(rows)
+    expected = normalise(p * p.mean(axis=0) / model.prior)
+    np.testing.assert_allclose(tabtide.adapt(model, "distpfn").advance(rows).scores, expected)
+
+
+def test_tuned_keeps_the_probabilities_and_finds_the_best_threshold_on_validation_rows():
+    model, table = bayes_model((0.9, 0.1)), make_table(8000, (0.9, 0.1))
+    out, plain = tabtide.adapt(model, "tuned").step(table), model.predict(table)
+    pd.testing.assert_series_equal(out["p_yes"], plain["p_yes"])
+    is_yes = table["y"] == "yes"
+    best = max(f1_score(is_yes, plain["p_yes"] > t, average="macro") for t in np.arange(1, 10) / 20)
+    assert f1_score(is_yes, out["prediction"] == "yes", average="macro") > best - 0.002

@@ -24,8 +24,8 @@ SHORT_MEMORY, LONG_MEMORY = 256, 16_384
 """The rows after which a row's weight in the expected counts has fallen by a factor of e."""
 SOURCE_ROWS = 64
 """The source counts as this many rows at the start of a stream."""
-NARROW_SPREAD = (0.3, 0.5)
-"""Between these shares of the source's spread of scores, a batch starts to count as a sample."""
+UNEVEN_SOURCE_ROWS = 20_000
+"""It counts as this many more if the stream's parts differ as much as the source's rows do."""
 MAX_SAMPLE = 256
 """The rows of a batch on which the candidates for macro-F1 are compared."""
 BUDGET_WINDOW = 512
@@ -71,24 +71,31 @@ class Likeliest(Rule):
         return Decided(p.argmax(axis=1), state)
 
 
-class Spread:
-    """Tells a sample of the stream from a narrow slice of its scores, as a sorted file gives.
+class SourceWeight:
+    """How many rows the source counts as, beside the rows of the stream so far.
 
-    The spread is the standard deviation of the commonest class's log-odds in the latest rows.
+    If the scores differ much between parts of the stream, as in a sorted file, the rows so far are
+    a poor sample of those to come. So the weight grows with the variance between the parts. The
+    score is the log-odds of the commonest class.
     """
 
     def __init__(self, source_scores: np.ndarray, prior: np.ndarray) -> None:
         self.commonest = prior.argmax()
-        self.source = self._log_odds(source_scores).std() if len(source_scores) else 1.0
+        self.source_variance = self._log_odds(source_scores).var() if len(source_scores) else 1.0
 
-    def weigh(self, p: np.ndarray, state: State) -> tuple[float, State]:
-        """The weight of a batch as a sample, from 0 to 1, and the state after it."""
-        log_odds = self._log_odds(p)
-        latest = np.array([len(p), log_odds.sum(), log_odds @ log_odds])
-        moments = _accumulate(state.get("moments", np.zeros(3)), latest, len(p), SHORT_MEMORY)
+    def __call__(self, p: np.ndarray, state: State) -> tuple[float, State]:
+        """The weight for a batch, and the state after that batch."""
+        rows, total = len(p), self._log_odds(p).sum()
+        latest = state.get("latest", np.zeros(2))
+        latest = _accumulate(latest, np.array([rows, total]), rows, SHORT_MEMORY)
+        level = latest[1] / latest[0]
+        # The first few rows vary by chance, so a level counts by the rows that it rests on.
+        moments = rows * min(latest[0] / SHORT_MEMORY, 1) * level ** np.arange(3)
+        moments = _accumulate(state.get("moments", np.zeros(3)), moments, rows, LONG_MEMORY)
         _, mean, mean_square = moments / moments[0]
-        ratio = np.sqrt(max(mean_square - mean**2, 0)) / (self.source + TINY)
-        return float(np.interp(ratio, NARROW_SPREAD, [0, 1])), {"moments": moments}
+        between = (mean_square - mean**2) / (self.source_variance + TINY)
+        weight = SOURCE_ROWS + UNEVEN_SOURCE_ROWS * max(between - 1 / SHORT_MEMORY, 0)
+        return weight, {"latest": latest, "moments": moments}
 
     def _log_odds(self, p: np.ndarray) -> np.ndarray:
         commonest = p[:, self.commonest].clip(1e-4, 1 - 1e-4)
@@ -99,14 +106,13 @@ class BalancedAccuracy(Rule):
     """The class with the largest ratio of its probability to its mean probability so far."""
 
     def __init__(self, source_scores: np.ndarray, prior: np.ndarray) -> None:
-        self.source_counts = SOURCE_ROWS * prior
-        self.spread = Spread(source_scores, prior)
+        self.prior, self.source_weight = prior, SourceWeight(source_scores, prior)
 
     def decide(self, p: np.ndarray, state: State) -> Decided:
-        weight, spread = self.spread.weigh(p, state)
-        before = _with_new_classes(state.get("counts", self.source_counts), p.shape[1])
-        counts = _accumulate(before, weight * p.sum(axis=0), weight * len(p), LONG_MEMORY)
-        return Decided((p / (counts + TINY)).argmax(axis=1), {"counts": counts, **spread})
+        weight, weight_state = self.source_weight(p, state)
+        counts = _accumulate(state.get("counts", np.zeros(1)), p.sum(axis=0), len(p), LONG_MEMORY)
+        mix = counts + weight * _with_new_classes(self.prior, p.shape[1])
+        return Decided((p / mix).argmax(axis=1), {"counts": counts, **weight_state})
 
 
 class MacroF1(Rule):
@@ -154,21 +160,20 @@ class FittedThreshold(Rule):
     def __init__(
         self, kind: str, floor: float, positive: int, source_scores: np.ndarray, prior: np.ndarray
     ) -> None:
-        self.spread = Spread(source_scores, prior)
         self.kind, self.floor, self.positive = kind, floor, positive
-        source = threshold_counts(source_scores[:, positive])
-        self.source_counts = SOURCE_ROWS * source / max(len(source_scores), 1)
+        self.source_weight = SourceWeight(source_scores, prior)
+        source_counts = threshold_counts(source_scores[:, positive])
+        self.source_shares = source_counts / max(len(source_scores), 1)
 
     def decide(self, p: np.ndarray, state: State) -> Decided:
         scores = p[:, self.positive]
-        weight, spread = self.spread.weigh(p, state)
-        if self.kind != "f1" or not self.source_counts.any():
-            weight = 1.0  # a floor is a promise about the rows as they come
-        before = state.get("counts", self.source_counts)
-        latest = weight * threshold_counts(scores)
-        counts = _accumulate(before, latest, weight * len(p), LONG_MEMORY)
-        flagged = scores >= self._threshold(*counts)
-        return Decided(_flag(p, self.positive, flagged), {"counts": counts, **spread})
+        before = state.get("counts", np.zeros_like(self.source_shares))
+        counts = _accumulate(before, threshold_counts(scores), len(p), LONG_MEMORY)
+        weight, weight_state = self.source_weight(p, state)
+        if self.kind != "f1":
+            weight = SOURCE_ROWS  # a floor is a promise about the rows as they come
+        flagged = scores >= self._threshold(*(counts + weight * self.source_shares))
+        return Decided(_flag(p, self.positive, flagged), {"counts": counts, **weight_state})
 
     def _threshold(self, hits: np.ndarray, flagged: np.ndarray, actual: np.ndarray) -> float:
         if self.kind == "precision":

@@ -42,6 +42,7 @@ class CovariateShift:
         losses = summary["pooled_losses"]
         skill = max(summary["prior_loss"] - losses[0], 0)
         self.blend_weight = WEIGHTS[losses <= losses[0] + settings.blend_cost * skill].max()
+        self.far_weight = WEIGHTS[losses <= losses[0] + settings.far_blend_cost * skill].max()
         self.follow_weight = WEIGHTS[losses <= losses[0] * (1 + settings.follow_cost)].max()
         self.follows = settings.follow and summary["own_loss"] < MAX_OVERLAP * summary["prior_loss"]
 
@@ -59,7 +60,9 @@ class CovariateShift:
         if learn:
             self._count_outliers(rows.cells[block, self.numbers], distances)
         settings = self.settings
-        novelty = _ramp(self.outliers.mean.max(), settings.novelty_start, settings.novelty_span)
+        shares = self.outliers.mean
+        novelty = _ramp(shares.max(), settings.novelty_start, settings.novelty_span)
+        farness = _ramp(shares[-1], settings.novelty_start, settings.novelty_span)
 
         movement = 0.0
         if self.follows:
@@ -69,7 +72,9 @@ class CovariateShift:
             movement = _ramp(self.gain.mean[0], settings.follow_gain, settings.follow_gain)
             distances = distances + movement * (moved - distances)
 
-        weight = max(novelty * self.blend_weight, movement * self.follow_weight)
+        weight = max(
+            novelty * self.blend_weight, farness * self.far_weight, movement * self.follow_weight
+        )
         if weight and settings.blend:
             logits = self.discriminant.pool(logits, distances, weight)
         if novelty and settings.temper:

@@ -44,6 +44,8 @@ class AutoSettings:
     """The further share of outliers at which blending is complete."""
     blend_cost: NonNegative = 0.05
     """The share of the model's skill on validation rows that complete blending may cost."""
+    far_blend_cost: NonNegative = 0.15
+    """The same if the outliers are far from every class, and not just beyond one range."""
     follow_cost: NonNegative = 0.03
     """The same while the class means have moved with few outliers, as a share of the log loss."""
     follow_gain: Positive = 0.5
