@@ -45,6 +45,11 @@ def test_the_answers_follow_the_evidence(deploy):
     assert answers(live.path) == ["Not known yet.", "Not known yet.", "None."]
     live.learn(rows)
     assert answers(live.path) == ["No.", "No clear difference.", "None."]
+    rows = month(3, 1500, prior)
+    live.step(rows)
+    live.learn(rows.assign(y=rows["y"].mask(rows["noise"] > 0.5, "yes")))
+    worse, _, blamed = answers(live.path)
+    assert (worse, blamed) == ("Yes.", "noise.")
     rows = month(2, 1500, (0.5, 0.5))
     live.step(rows.drop(columns="age"))
     live.learn(rows)
@@ -66,6 +71,7 @@ def test_the_page_on_production_runs_and_shows_what_it_says(cli):
     assert len(months) == 12
     assert accuracy["2025-05"] < accuracy["2025-04"] - 0.05
     assert accuracy["2025-10"] > max(accuracy["2025-05"], unadapted["2025-10"]) + 0.05
+    assert months["suspect"][:5].tolist() == [""] * 4 + ["channel"]
     assert months["alerts"].tolist() == [""] * 10 + ["price: unit"] * 2
     assert accuracy["2025-11"] > unadapted["2025-11"] + 0.2
     assert "Is tabtide helping?</h2>\n<strong>Yes." in Path("state/report.html").read_text()

@@ -11,6 +11,7 @@ import pandas as pd
 
 from tabtide.checks import absence_cost
 from tabtide.checks.drift import ColumnDrift, moved
+from tabtide.data.schema import Schema
 from tabtide.data.target import Target
 from tabtide.deployment.database import FILE_NAME, NO_DATE, Database, Entry
 from tabtide.deployment.estimates import (
@@ -21,6 +22,7 @@ from tabtide.deployment.estimates import (
 )
 from tabtide.deployment.labelled_scores import LabelledTotals, read_labelled
 from tabtide.deployment.parsing import identifier
+from tabtide.deployment.residuals import column_behind_errors
 from tabtide.deployment.state_folder import read_model
 from tabtide.deployment.summaries import Summary
 from tabtide.errors import TabtideError, unknown
@@ -84,7 +86,9 @@ def read_history(
                 keys = dict(database.execute(query))
                 target = _latest_target(model, entries)
                 period = period or _default_period(database, entries[-1].settings)
-                totals = _add_up(database, entries, target, period, _known_key(key, keys))
+                totals = _add_up(
+                    database, model.schema, entries, target, period, _known_key(key, keys)
+                )
     period = period or "batch"
     table = _table(model, target, totals)
     if period == "batch":
@@ -143,7 +147,12 @@ def _period_of(period: Period, batch: int, day: str) -> int | str:
 
 
 def _add_up(
-    database: Database, entries: list[Entry], target: Target, period: Period, key: str | None
+    database: Database,
+    schema: Schema,
+    entries: list[Entry],
+    target: Target,
+    period: Period,
+    key: str | None,
 ) -> Totals:
     totals = Totals()
     batches = [entry for entry in entries if entry.kind != "labels" and entry.size]
@@ -153,10 +162,10 @@ def _add_up(
         name = _period_of(period, number_of[entry_number], day)
         _accumulate(totals.served, name, Summary.unpack(content))
     for batch, entry in enumerate(batches, 1):
-        for day, labelled in read_labelled(database, target, entry, "day", key):
+        for day, labelled in read_labelled(database, schema, target, entry, "day", key):
             _accumulate(totals.labelled, _period_of(period, batch, day), labelled)
         if entry.settings["by"] is not None:
-            for name, labelled in read_labelled(database, target, entry, "key", key):
+            for name, labelled in read_labelled(database, schema, target, entry, "key", key):
                 _accumulate(totals.labelled_by_key, name, labelled)
     totals.served = dict(sorted(totals.served.items()))
     totals.labelled = dict(sorted(totals.labelled.items()))
@@ -182,7 +191,7 @@ def _table(model: Model, target: Target, totals: Totals) -> pd.DataFrame:
             **(labelled.scores() if labelled else {}),
             **_predicted(target, summary),
             "alerts": ", ".join(sorted({f"{alert[0]}: {alert[1]}" for alert in summary.alerts})),
-            "suspect": _suspect(summary, drift, importances),
+            "suspect": _suspect(summary, labelled, drift, importances),
             **{f"drift_{column}": shift for column, shift in shifts.items()},
         }
         records.append(record)
@@ -207,13 +216,22 @@ def _predicted(target: Target, summary: Summary) -> dict[str, float]:
     return {f"share_{name}": share for name, share in zip(target.classes, shares, strict=True)}
 
 
-def _suspect(summary: Summary, drift: ColumnDrift, importances: dict[str, float]) -> str:
-    """The column that is likeliest to cost accuracy: a broken one, or else one that has drifted.
+def _suspect(
+    summary: Summary,
+    labelled: LabelledTotals | None,
+    drift: ColumnDrift,
+    importances: dict[str, float],
+) -> str:
+    """The column that is likeliest to cost accuracy, if there is one.
 
-    Broken columns are ranked by importance times the rows concerned, and drifted ones by
-    importance times the size of the shift.
+    First come columns with alerts, by importance times the rows concerned. Next is the column on
+    which the errors depend. Last come those that drifted, by importance times the shift.
     """
     harm = {column: importances[column] * rows for (column, *_), rows in summary.alerts.items()}
+    if labelled and not harm:
+        behind_errors = column_behind_errors(list(importances), labelled.residuals)
+        if behind_errors:
+            return behind_errors
     if not harm:
         for each in moved(drift.by_column(summary.drift)):
             harm[each["column"]] = importances[each["column"]] * abs(each["shift"])

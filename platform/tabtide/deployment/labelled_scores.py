@@ -6,9 +6,12 @@ from typing import Literal
 
 import numpy as np
 
+from tabtide.data.schema import Schema
 from tabtide.data.target import Target
 from tabtide.deployment.answers import AnswerLayout
 from tabtide.deployment.database import Database, Entry
+from tabtide.deployment.residuals import residual_totals
+from tabtide.deployment.served_rows import rows_from_blobs
 from tabtide.deployment.streams import positions_by_value
 from tabtide.deployment.summaries import add_totals, prediction_totals
 from tabtide.deployment.table_predictor import PIECE_ROWS
@@ -28,6 +31,8 @@ class LabelledTotals:
     unadapted: np.ndarray
     coverage: np.ndarray
     """How many intervals or sets held their label, and how many there were."""
+    residuals: np.ndarray
+    """As `residual_totals` gives them, or zero for rows whose features are no longer kept."""
 
     def __add__(self, other: "LabelledTotals") -> "LabelledTotals":
         return LabelledTotals(
@@ -36,6 +41,7 @@ class LabelledTotals:
             self.served + other.served,
             self.unadapted + other.unadapted,
             self.coverage + other.coverage,
+            self.residuals + other.residuals,
         )
 
     def scores(self) -> dict[str, float]:
@@ -51,6 +57,7 @@ class LabelledTotals:
 
 def read_labelled(
     database: Database,
+    schema: Schema,
     target: Target,
     entry: Entry,
     group: Literal["day", "key"],
@@ -61,16 +68,22 @@ def read_labelled(
         return
     layout = AnswerLayout(**entry.layout)
     joined = database.execute(
-        f"SELECT {group}, answer, unadapted, value FROM served JOIN latest_labels USING (id) "
+        f"SELECT {group}, answer, cells, unadapted, value FROM served "
+        "JOIN latest_labels USING (id) LEFT JOIN features USING (serial) "
         "WHERE served.entry = ?1 AND (?2 IS NULL OR key = ?2) ORDER BY serial",
         (entry.number, key),
     )
     while records := joined.fetchmany(PIECE_ROWS):
-        names, blobs, *numbers = zip(*records, strict=True)
-        output = layout.from_blobs(list(blobs))
+        names, answers, features, *numbers = zip(*records, strict=True)
+        output = layout.from_blobs(list(answers))
         unadapted, labels = np.array(numbers, dtype=float)
         for name, chosen in positions_by_value(np.array(names, dtype=object)).items():
-            yield name, _totals(target, output.take(chosen), unadapted[chosen], labels[chosen])
+            totals = _totals(target, output.take(chosen), unadapted[chosen], labels[chosen])
+            kept = np.array([at for at in chosen if features[at] is not None], dtype=int)
+            if group == "day" and len(kept):
+                rows = rows_from_blobs(schema, [features[at] for at in kept])
+                totals.residuals = residual_totals(target, rows, output.take(kept), labels[kept])
+            yield name, totals
 
 
 def _totals(
@@ -86,7 +99,7 @@ def _totals(
     coverage = np.array([covered.sum(), len(covered)])
     served, unadapted_errors = errors
     totals = prediction_totals(target, output)
-    return LabelledTotals(len(labels), totals, served, unadapted_errors, coverage)
+    return LabelledTotals(len(labels), totals, served, unadapted_errors, coverage, np.array(0.0))
 
 
 def _covered(target: Target, output: Output, labels: np.ndarray) -> np.ndarray:

@@ -7,9 +7,10 @@ from typing import Any, Literal, NamedTuple
 import pandas as pd
 
 from tabtide.checks.alerts import UNDONE
-from tabtide.checks.drift import ColumnDrift, describe_moved
+from tabtide.checks.drift import ColumnDrift, describe_moved, moved
 from tabtide.deployment.history import History
 from tabtide.deployment.labelled_scores import LabelledTotals
+from tabtide.deployment.residuals import column_behind_errors
 from tabtide.report.tables import METRIC_NAMES, Table
 
 RECENT_LABELS = 500
@@ -42,7 +43,8 @@ class Finding(NamedTuple):
 
 def findings(history: History) -> list[Finding]:
     """Whether the model is getting worse, whether tabtide helps, and which column is to blame."""
-    return [_getting_worse(history), _helping(history), _column_to_blame(history)]
+    worse = _getting_worse(history)
+    return [worse, _helping(history), _column_to_blame(history, worse.tone == "bad")]
 
 
 def score_text(value: float, metric: str) -> str:
@@ -213,26 +215,36 @@ def _helping(history: History) -> Finding:
     )
 
 
-def _column_to_blame(history: History) -> Finding:
+def _column_to_blame(history: History, is_worse: bool) -> Finding:
     question = "Which column is to blame?"
-    latest = history.table.iloc[-1]
-    when, column = period_name(history, latest["period"]), latest["suspect"]
-    if not column:
-        detail = f"In {when}, no column was broken or far from the training data."
-        if history.table["alerts"].any():
-            detail += " Earlier periods had alerts."
-        return Finding(question, "None.", detail, "good")
+    table, schema = history.table, history.model.schema
     summary = list(history.totals.served.values())[-1]
-    for name, kind, action in summary.alerts:
-        if name == column:
+    when, suspect = period_name(history, table["period"].iloc[-1]), table["suspect"].iloc[-1]
+    for column, kind, action in summary.alerts:
+        if column == suspect:
             detail = f"In {when} it was {_ALERT_KINDS.get(kind, kind)}, and tabtide {action} it."
             if action in UNDONE:
                 return Finding(question, f"{column}, repaired.", f"{detail} Mend it at its source.")
             return Finding(question, f"{column}.", detail, "bad")
-    drift = ColumnDrift(history.model.schema, history.model.summaries)
-    shift = [each for each in drift.by_column(summary.drift) if each["column"] == column]
-    detail = (
-        f"From the training data to {when}: {describe_moved(shift)}. Of the columns that moved, "
-        "this one matters most to the model. A move need not do harm."
-    )
-    return Finding(question, f"Possibly {column}.", detail)
+
+    if is_worse and history.totals.labelled:
+        span, totals = _recent_totals(history, table[table["labelled"] > 0])
+        if column := column_behind_errors(schema.names, totals.residuals):
+            detail = (
+                f"The errors {span} depend on it more than on any other column. Its effect on "
+                "the outcome has probably changed."
+            )
+            return Finding(question, f"{column}.", detail, "bad")
+
+    shifts = moved(ColumnDrift(schema, history.model.summaries).by_column(summary.drift))
+    if shifts:
+        shift = next((each for each in shifts if each["column"] == suspect), shifts[0])
+        detail = (
+            f"From the training data to {when}: {describe_moved([shift])}. "
+            "A column can move without doing harm."
+        )
+        return Finding(question, f"Possibly {shift['column']}.", detail)
+    detail = f"In {when}, no column was broken or far from the training data."
+    if table["alerts"].any():
+        detail += " Earlier periods had alerts."
+    return Finding(question, "None.", detail, "neutral" if is_worse else "good")
