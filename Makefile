@@ -7,7 +7,8 @@ XGBOOST := $(if $(filter Darwin,$(shell uname)),xgboost,xgboost-cpu)
 LOWEST := .venv/lowest
 LOWEST_TESTS := tests/test_api.py tests/test_adapter.py tests/test_estimator.py tests/test_storage.py \
 	tests/formats tests/decisions tests/data/test_files.py tests/data/test_schema.py \
-	tests/methods/test_ot3a.py tests/deployment/test_labels.py tests/models/test_wrap*.py
+	tests/methods/test_ot3a.py tests/methods/test_auto.py tests/labels tests/cli/test_commands.py \
+	tests/deployment/test_labels.py tests/deployment/test_rows.py tests/models/test_wrap*.py
 
 .PHONY: install demo lint test test-lowest
 

@@ -16,6 +16,7 @@ from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClas
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from sklearn.svm import SVC, LinearSVC
+from sklearn.tree import DecisionTreeClassifier
 
 import tabtide
 import wrapped_examples
@@ -160,6 +161,21 @@ def test_training_rows_are_refused_as_validation_rows(forest, prior):
     with pytest.raises(TabtideError, match="training rows"):
         tabtide.wrap(fitted, training)
     assert tabtide.wrap(fitted, parts(1, prior=prior)).validation_scores
+
+
+def test_a_single_trees_training_rows_are_refused():
+    training = parts(0, rows=1000)
+    with pytest.raises(TabtideError, match="training rows"):
+        tabtide.wrap(DecisionTreeClassifier(random_state=0).fit(*training), training)
+
+
+def test_a_model_with_fine_detail_is_not_taken_for_one_that_memorises():
+    def ripples(table):
+        return np.sin(table["age"] / 2) * np.sin(5 * table["noise"])
+
+    x, _ = parts(0)
+    y = ripples(x) + np.random.default_rng(0).normal(0, 0.2, len(x))
+    np.testing.assert_allclose(tabtide.wrap(ripples, (x, y)).predict(x)["prediction"], ripples(x))
 
 
 class Cautious(LogisticRegression):

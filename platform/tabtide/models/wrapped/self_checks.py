@@ -24,6 +24,10 @@ MIN_ERROR_GROWTH = {"classification": 1.5, "regression": 1.15}
 MIN_ERROR_INCREASE = 0.04
 """As a share of the variance of the labels."""
 MIN_STANDARD_ERRORS = 4.0
+MIN_CORRELATION = 0.3
+"""Between residuals and peaks. A forest has about 0.55 on its training rows, and 0.1 on others."""
+PERFECT_FIT = 0.01
+"""An error below this share of the variance of the labels."""
 
 
 def check_agreement(model: Model, rows: Rows, own_outputs: np.ndarray) -> None:
@@ -93,20 +97,36 @@ def check_not_training_rows(model: Model, validation: Labelled) -> None:
         answers += [model.scores(copy) for copy in _perturbed_copies(rows)]
     except TabtideError:
         return  # It refuses cells from different rows side by side, so nothing can be told.
-    errors = ((answers[0] - truth) ** 2).sum(axis=1)
-    increases = ((np.median(answers, axis=0) - truth) ** 2).sum(axis=1) - errors
-    growth = MIN_ERROR_GROWTH["classification" if model.classes else "regression"]
-    least_increase = max(
-        (growth - 1) * errors.mean(),
-        MIN_ERROR_INCREASE * truth.var(axis=0).sum(),
-        MIN_STANDARD_ERRORS * increases.std() / math.sqrt(len(labels)),
-    )
-    if increases.mean() > least_increase:
+    if _is_memorised(truth, answers[0], np.median(answers, axis=0)):
         raise TabtideError(
             "The validation rows look like the model's training rows: it predicts them far better "
             "than it predicts rows close to them. tabtide would then make it overconfident. "
             f"Pass held-out rows that it was not fitted on. {SKIP_ADVICE}"
         )
+
+
+def _is_memorised(truth: np.ndarray, answers: np.ndarray, nearby: np.ndarray) -> bool:
+    """Compare the answers at the rows with those nearby. All have the shape (rows, outputs)."""
+    residuals = truth - answers
+    peaks = answers - nearby
+    errors = (residuals**2).sum(axis=1)
+    increases = ((truth - nearby) ** 2).sum(axis=1) - errors
+    variance = truth.var(axis=0).sum()
+    growth = MIN_ERROR_GROWTH["classification" if truth.shape[1] > 1 else "regression"]
+    least_increase = max(
+        (growth - 1) * errors.mean(),
+        MIN_ERROR_INCREASE * variance,
+        MIN_STANDARD_ERRORS * increases.std() / math.sqrt(len(truth)),
+    )
+    if increases.mean() <= least_increase:
+        return False
+    # A model with fine, true detail also loses by smoothing, but its peaks do not point at labels
+    # that it has yet to reach. A perfect fit leaves no residuals, so it must lose twice as much.
+    is_perfect = errors.mean() < PERFECT_FIT * variance
+    if is_perfect and increases.mean() > 2 * MIN_ERROR_INCREASE * variance:
+        return True
+    norms = np.linalg.norm(residuals) * np.linalg.norm(peaks)
+    return bool((residuals * peaks).sum() > MIN_CORRELATION * norms)
 
 
 def _perturbed_copies(rows: Rows) -> list[Rows]:
