@@ -29,7 +29,8 @@ def serve(log, values, prediction, ids=None):
 
 def join(log, values, labels, ids=None):
     rows = rows_of(values)
-    return log.join(rows, ids, np.array(labels, dtype=float), rows, output_of(-1, len(rows)))
+    labels = np.array(labels, dtype=float)
+    return log.join(rows, ids, labels, rows, lambda: output_of(-1, len(rows)), outputs=1)
 
 
 @pytest.fixture

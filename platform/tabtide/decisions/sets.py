@@ -16,7 +16,7 @@ from tabtide.decisions.quantiles import CENTRES, LIMIT, LabelledScores, bins, hi
 from tabtide.labels.feedback import Feedback
 from tabtide.models.calibration import TINY, Calibration, estimate_class_mix
 from tabtide.models.model import Model
-from tabtide.models.output import Output, normalise, softmax
+from tabtide.models.output import Output, normalise, softmax, widen
 
 MEMORY = 256
 """The rows after which a batch's weight in the class mix has fallen by a factor of e."""
@@ -73,9 +73,10 @@ class Sets:
     def learn(self, feedback: Feedback) -> None:
         """Move the threshold to the scores that the true classes had when they were served."""
         true_class = (np.arange(len(feedback.labels)), feedback.labels)
+        in_set = widen(feedback.served["in_set"], feedback.served["scores"].shape[1])
         outcome = {
             "scores": _odds_against(feedback.served["scores"][true_class]),
-            "covered": feedback.served["in_set"][true_class] > 0,
+            "covered": in_set[true_class] > 0,
         }
         if self._labelled.add(feedback, **outcome):
             window = self._labelled.window

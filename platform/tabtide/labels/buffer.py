@@ -55,6 +55,7 @@ class RowBuffer:
                 self._arrays[name] = _blank(self._capacity, values)
             elif values.ndim > 1:
                 self._arrays[name] = widen(self._arrays[name], values.shape[-1])
+                values = widen(values, self._arrays[name].shape[-1])
             self._arrays[name][rows] = values
 
     def keep(self, rows: np.ndarray) -> None:

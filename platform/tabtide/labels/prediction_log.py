@@ -1,6 +1,6 @@
 """What an adapter predicted for each row, kept until the row's label arrives."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -44,22 +44,35 @@ class PredictionLog:
         ids: np.ndarray | None,
         labels: np.ndarray,
         repaired: Rows,
-        current: Output,
+        predict: Callable[[], Output] | Output,
+        outputs: int = 0,
     ) -> Feedback:
-        """Pair each label with the latest prediction for its row, or else with the `current` one.
+        """Pair each label with the latest prediction for its row, or else with a new one.
 
         An id names one row, so the last of its labels counts. Without ids, rows with equal cells
         in one call are different rows. In a later call they are the same rows again, unless a row
         with those cells has been predicted in between.
+
+        Args:
+            rows: The rows as they came, before any repair.
+            ids: The rows' ids, if they were predicted with ids.
+            labels: The encoded labels.
+            repaired: The rows as the method is to get them.
+            predict: Predicts those rows now. It is called only if the log lacks something.
+            outputs: The number of classes by now, or 1 for a quantity.
         """
         self._active = True
-        keys, served = _keys(rows, ids), _served(current)
-        places = self._find(keys, served)
-        for name, values in served.items():
-            stored = self._entries[name][places]
-            if values.ndim > 1:
-                stored = widen(stored, values.shape[-1])
-            served[name] = np.where(np.isnan(stored), values, stored)
+        self._thin()
+        keys = _keys(rows, ids)
+        places = np.full(len(keys), -1)
+        if len(self._entries):
+            places = last_positions(self._entries["keys"], keys)
+        served = self._stored(places) if (places >= 0).all() else {}
+        if not served or any(np.isnan(values).any() for values in served.values()):
+            current = _served(predict() if callable(predict) else predict)
+            self._add_missing(keys, places, current)
+            served = _completed(self._stored(places), current)
+        served["scores"] = widen(served["scores"], outputs)
         positions = self._entries["positions"][places]
         self._labelled_until = max(self._labelled_until, int(positions.max()) + 1)
 
@@ -93,12 +106,14 @@ class PredictionLog:
         self._next_position = state["next_position"]
         self._labelled_until = state["labelled_until"]
 
-    def _find(self, keys: np.ndarray, current: Mapping[str, np.ndarray]) -> np.ndarray:
-        """The entry of each key. A row that has none gets one, with the current prediction."""
-        self._thin()
-        places = np.full(len(keys), -1)
-        if len(self._entries):
-            places = last_positions(self._entries["keys"], keys)
+    def _stored(self, places: np.ndarray) -> dict[str, np.ndarray]:
+        names = sorted(self._entries.names - {"keys", "positions", "predicted"})
+        return {name: self._entries[name][places] for name in names}
+
+    def _add_missing(
+        self, keys: np.ndarray, places: np.ndarray, current: Mapping[str, np.ndarray]
+    ) -> None:
+        """Log the current prediction for each row that has no entry, and fill in its place."""
         missing = np.flatnonzero(places < 0)
         if len(missing):
             distinct = missing[occurrence_numbers(keys[missing]) == 0]
@@ -107,9 +122,6 @@ class PredictionLog:
             values = {name: array[distinct] for name, array in current.items()}
             self._append(keys[distinct], positions, values, predicted=False)
             places[missing] = start + last_positions(keys[distinct], keys[missing])
-        for name in current.keys() - self._entries.names:
-            self._entries.write(places, {name: current[name]})
-        return places
 
     def _estimate_positions(self, count: int, found: np.ndarray) -> np.ndarray:
         """Place unlogged rows among the logged rows of their call, or after all labelled rows."""
@@ -154,6 +166,19 @@ def _keys(rows: Rows, ids: np.ndarray | None) -> np.ndarray:
     if ids is None:
         return cell_keys(rows.cells)
     return combined_keys(np.zeros(len(ids), dtype=np.uint64), ids)
+
+
+def _completed(
+    stored: Mapping[str, np.ndarray], current: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """The stored arrays, with the current values wherever none were stored."""
+    completed = {**stored, **current}
+    for name in stored.keys() & current.keys():
+        values = stored[name]
+        if values.ndim > 1:
+            values = widen(values, current[name].shape[-1])
+        completed[name] = np.where(np.isnan(values), current[name], values)
+    return completed
 
 
 def _served(output: Output) -> dict[str, np.ndarray]:
