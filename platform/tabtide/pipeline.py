@@ -1,6 +1,7 @@
 """The stages that a batch of encoded rows goes through, in their order, and their joint state."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -75,8 +76,8 @@ class Pipeline:
         rows = rows[known]
         ids = None if ids is None else ids[known]
         prepared = self._impute(self.checks.repair_earlier(rows) if self.checks else rows)
-        current = self._predict(prepared, learn=False)
-        feedback = self.log.join(rows, ids, encoded, prepared, current)
+        predict = partial(self._predict, prepared, learn=False)
+        feedback = self.log.join(rows, ids, encoded, prepared, predict, self.target.outputs)
         self.method.learn(feedback)
         if self.conformal:
             self.conformal.learn(feedback)

@@ -120,13 +120,6 @@ class Method(ABC):
                 setattr(self, name, saved)
 
 
-def describe_insights(insights: dict[str, Any]) -> tuple[str, str]:
-    """The estimated class mix and the columns that moved most, in words."""
-    mix = (f"{name}: {share:.1%}" for name, share in insights.get("class_mix", {}).items())
-    moved = (f"{each['column']} ({each['shift']:.2f})" for each in insights.get("moved", [])[:5])
-    return ", ".join(mix), ", ".join(moved)
-
-
 def _capture(value: Any) -> Any:
     if hasattr(value, "state_dict"):
         return value.state_dict()
