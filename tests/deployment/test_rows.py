@@ -6,6 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
+from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 
 import tabtide
 from bookings import linear_model, month
@@ -54,6 +58,18 @@ def test_a_known_id_with_other_cells_gets_a_new_answer_and_is_not_learnt(deploy,
     assert_frame_equal(live.step(other), before.predict(other))
     assert "300 rows have ids that were served before" in caplog.text
     assert learnt(live).snapshot() == before.snapshot()
+
+
+def test_rows_that_differ_only_in_free_text_are_different_rows(deploy):
+    def notes(number):
+        rows = month(number)
+        return rows.assign(note=rows["y"] + " said " + rows["id"])
+
+    words = make_column_transformer((CountVectorizer(), "note"))
+    pipeline = make_pipeline(words, LogisticRegression()).fit(notes(1)[["note"]], notes(1)["y"])
+    model = tabtide.wrap(pipeline, validation=(notes(2)[["note"]], notes(2)["y"]))
+    live = deploy(model=model)
+    assert [live.step(notes(number)).attrs["new"] for number in (3, 4, 3)] == [300, 300, 0]
 
 
 def test_ids_match_as_numbers_and_as_text(deploy):

@@ -34,7 +34,7 @@ class WorkResult(NamedTuple):
     """Names that state, for as long as the actor holds it."""
 
 
-@ray.remote(max_restarts=MAX_RESTARTS, max_task_retries=MAX_RESTARTS)
+@ray.remote(max_restarts=MAX_RESTARTS, max_task_retries=-1)
 class StreamActor:
     """Holds the model, and the adapters of the streams that it was last given."""
 

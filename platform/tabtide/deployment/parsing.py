@@ -32,6 +32,8 @@ class ParsedTable:
     keys: np.ndarray
     days: np.ndarray
     """YYYY-MM-DD: the row's own date, or else the date on which it came."""
+    context: np.ndarray
+    """A hash of what decides a row's answer besides its encoded cells."""
     positions: np.ndarray
     """Where the rows stand in the table."""
     set_aside: dict[int, dict[str, Any]] = field(default_factory=dict)
@@ -42,7 +44,7 @@ class ParsedTable:
         if chosen.all():
             return self
         ids = None if self.ids is None else self.ids[chosen]
-        others = (values[chosen] for values in (self.keys, self.days, self.positions))
+        others = (values[chosen] for values in (self.keys, self.days, self.context, self.positions))
         return ParsedTable(self.rows[chosen], self.attrs, ids, *others)
 
 
@@ -128,7 +130,23 @@ def _parse(
     keys = parse_keys(frame, settings["by"])
     days = _parse_days(frame, settings["time"], adapter.model.schema)
     rows, attrs = encode_features(frame, adapter, settings)
-    return ParsedTable(rows, attrs, ids, keys, days, positions)
+    context = pd.util.hash_array(keys)
+    if adapter.model.backbone.reads_frame:
+        context += _hash_unknown_levels(rows)
+    return ParsedTable(rows, attrs, ids, keys, days, context, positions)
+
+
+def _hash_unknown_levels(rows: Rows) -> np.ndarray:
+    """Hash the cells with no code, such as free text, which a wrapped estimator still reads."""
+    assert rows.frame is not None
+    hashes = np.zeros(len(rows), dtype=np.uint64)
+    headers = rows.schema.match(rows.frame.columns)
+    for each, start in zip(rows.schema.columns, rows.schema.starts, strict=True):
+        unknown = np.isnan(rows.cells[:, start])
+        if each.kind == "category" and each.name in headers and unknown.any():
+            texts = as_identifiers(rows.frame[headers[each.name]][unknown])
+            hashes[unknown] += pd.util.hash_array(f"{start} " + texts)
+    return hashes
 
 
 def _parse_days(frame: pd.DataFrame, name: str | None, schema: Schema) -> np.ndarray:

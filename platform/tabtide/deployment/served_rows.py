@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from tabtide.data.rows import Rows
 from tabtide.data.schema import Schema
@@ -26,7 +25,7 @@ class ServedRow(NamedTuple):
 
 def row_digests(table: ParsedTable) -> np.ndarray:
     """A hash of each row's features and key, which tells a repeated row from a changed one."""
-    return (cell_keys(table.rows.cells) + pd.util.hash_array(table.keys)).view(np.int64)
+    return (cell_keys(table.rows.cells) + table.context).view(np.int64)
 
 
 def find_served(database: Database, ids: np.ndarray) -> dict[str, ServedRow]:

@@ -57,9 +57,9 @@ class TableDigest:
     def update(self, table: ParsedTable) -> None:
         """Add the next piece."""
         self._features.update(np.nan_to_num(table.rows.cells, nan=np.inf).tobytes())
-        hashes = pd.util.hash_array(table.keys)
+        hashes = table.context
         if self._has_time:
-            hashes ^= pd.util.hash_array(table.days)
+            hashes = hashes + pd.util.hash_array(table.days)
         self._keys_and_days.update(hashes.tobytes())
 
     @property
