@@ -64,6 +64,13 @@ def test_rows_that_are_set_aside_keep_their_place_and_get_their_reason(cli, line
     assert written["set_aside"].dropna().str.startswith("Column 'age': 'old' is not a").all()
 
 
+def test_a_broken_column_is_told_or_stops_one_command(cli, linear):
+    month(1).assign(age=100 * month(1)["age"]).to_csv("rows1.csv", index=False)
+    assert "100 times" in predict(cli, 1, "--fail-on-alert", fails=True)
+    assert not Path("out1.csv").exists()
+    assert "Alert: In column 'age'" in predict(cli, 1)
+
+
 def test_a_first_command_that_fails_settles_nothing(cli, linear):
     assert "Did you mean 'id'" in predict(cli, 1, "--id", "idd", "--method", "em", fails=True)
     predict(cli, 1, "--method", "auto")

@@ -105,9 +105,8 @@ def predict(
 
     def pieces() -> Iterator["pd.DataFrame"]:
         verbatim = [*deployment.verbatim_columns, *(keep or ()), *options.names(keep)]
-        return map(
-            model.schema.table, read_pieces(path, piece_rows(batch_size), text=verbatim, **dialect)
-        )
+        for piece in read_pieces(path, piece_rows(batch_size), text=verbatim, **dialect):
+            yield model.schema.table(piece)
 
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="tabtide-")))
@@ -215,6 +214,7 @@ def _predict(
 
 
 def _tell(deployment: "Deployment", predictor: "TablePredictor", out: Path) -> None:
+    from tabtide.checks.alerts import describe_alert
     from tabtide.checks.drift import describe_moved
 
     counts = predictor.counts
@@ -228,6 +228,8 @@ def _tell(deployment: "Deployment", predictor: "TablePredictor", out: Path) -> N
         say("This table was seen before, so the state is unchanged.")
     elif counts.repeated:
         say(f"{counts.repeated:,} rows were seen before, and got the same predictions again.")
+    for alert in predictor.alerts:
+        say(f"Alert: {describe_alert(alert)}")
     insights = deployment.insights()
     if mix := insights.get("class_mix"):
         shares = ", ".join(f"{name}: {share:.1%}" for name, share in mix.items())

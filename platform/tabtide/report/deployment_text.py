@@ -152,11 +152,10 @@ def _getting_worse(history: History) -> Finding:
         return Finding(question, "Not known yet.", detail + outlook)
 
     against = f"{score_text(reference, metric)} {when}"
-    best_case = latest[f"estimated_{metric}_{'low' if metric == 'mae' else 'high'}"]
-    looks_worse = _is_worse(best_case, reference, metric)
     if labelled.empty:
         detail = f"No labels have been joined to predictions. Its {name} was {against}.{outlook}"
-        if looks_worse:
+        # Without labels an estimate errs on the hopeful side, so a low one is a sign.
+        if _is_worse(latest[f"estimated_{metric}"], reference, metric, latest["rows"]):
             return Finding(question, "Probably.", detail, "bad")
         return Finding(question, "Not known yet.", detail)
 
@@ -165,7 +164,8 @@ def _getting_worse(history: History) -> Finding:
     detail = f"Its {name} was {score_text(score, metric)} {span}, against {against}.{outlook}"
     if _is_worse(score, reference, metric, totals.rows):
         return Finding(question, "Yes.", detail, "bad")
-    if looks_worse:
+    best_case = latest[f"estimated_{metric}_{'low' if metric == 'mae' else 'high'}"]
+    if _is_worse(best_case, reference, metric):
         return Finding(question, "Probably.", detail, "bad")
     if _is_worse(score, reference, metric):
         return Finding(question, "Too few labels to tell.", detail)
