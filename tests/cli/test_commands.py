@@ -69,7 +69,7 @@ def test_the_state_carries_the_adapter_from_day_to_day(cli, days, model, method)
     adapter = tabtide.adapt(model, method)
     for day, frame in enumerate(days):
         predict(cli, day, f"{day}.csv", "--state", "state", *["--method", method] * (day == 0))
-        expected = adapter.step(frame, 512)
+        expected = adapter.step(frame, None if method == "auto" else 512)
         pd.testing.assert_frame_equal(pd.read_csv(f"{day}.csv"), expected, atol=1e-5)
     assert tabtide.load("state").rows_seen == 2100
 
@@ -113,8 +113,8 @@ def test_a_state_remembers_which_columns_are_absent_until_told_otherwise(cli, da
 
 
 def test_evaluate_compares_settings(cli, days):
-    said = cli("evaluate", "model", "day0.csv", "--method", "{name: auto, mask: false}")
-    assert "auto mask=False" in said
+    said = cli("evaluate", "model", "day0.csv", "--method", "{name: ot3a, alpha: 0.25}")
+    assert "ot3a alpha=0.25" in said
 
 
 def test_predict_overwrites_nothing_unasked(cli, days):
