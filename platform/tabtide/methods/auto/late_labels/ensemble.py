@@ -32,8 +32,9 @@ MAX_WINDOW_VALUES = 2**21
 """A table with many columns or classes gets a shorter window."""
 MIN_LABELS = 10
 """Fewer labels than this change nothing. It is also how many new ones renew the weights."""
-REFIT_SHARE = 0.05
-"""The linear models and the trees are fitted anew when this share of the window has changed."""
+REFIT_SHARE = 0.2
+"""The linear models and the trees are fitted anew when this share of a full window has changed.
+A shorter window is cheaper to fit and has more to gain, so its share is smaller in proportion."""
 QUANTITY_HALF_LIFE, CLASS_HALF_LIFE = 25, 500
 """In labelled rows, for the recalibration. A class says far less about the level than a number."""
 STACKING_HALF_WEIGHT_AGE = 500
@@ -101,7 +102,8 @@ class LateLabels:
             # Labels of one class may be all that is ever reported, such as the frauds.
             self._experts = None
             return
-        stale = self._changes_since_fit >= REFIT_SHARE * len(order)
+        share = REFIT_SHARE * min(len(order) / self._window.limit, 1)
+        stale = self._changes_since_fit >= share * len(order)
         if stale or new_class or self._experts is None:
             if "expert_scores" not in self._window.names:
                 self._score_held_out(order)
