@@ -1,6 +1,7 @@
 """Coverage and size of 90% intervals and sets, with late labels and without, beside MAPIE.
 
-The protocol is that of `delayed_labels.py`, with the default model and `auto`. Coverage is pooled
+Each of the fourteen streams is cut into 16 steps, and a step's labels arrive after the next step
+has been predicted. The model is the default one, and the method is `auto`. Coverage is pooled
 over the whole stream, the two steps before any label included. The interval score (Gneiting and
 Raftery, 2007) is the width plus 20 times the distance of a miss, over the source's standard
 deviation; lower is better.

@@ -1,9 +1,13 @@
 """`auto` with late labels, beside periodic retraining, online Platt scaling and river's forest.
 
-The protocol is that of `delayed_labels.py`, on the fourteen streams with the default model and the
-default settings. Classes are scored by macro-F1, and a quantity by its mean absolute error over the
-unadapted model's. Each figure is the mean over the seeds. Speed is target rows over the CPU time of
-`step` and `learn` on DataFrames, with one thread; river's is read from its recorded table.
+Each of the fourteen streams is cut into 16 steps, and a step's labels arrive after the next step
+has been predicted: all of them, a random 5%, or those of the flagged rows (not predicted to be of
+the commonest class, or the highest tenth of a step). The model and all settings are the defaults.
+Classes are scored by macro-F1, and a quantity by its mean absolute error over the unadapted
+model's. Figures are means over three seeds. Retraining with all labels, which no seed changes but
+through the order of the source rows, and river's forest are run once. Speed is target rows over the
+CPU time of `step` and `learn` on DataFrames, with one thread; river's comes from an earlier run of
+its own.
 """
 
 import argparse
@@ -40,7 +44,7 @@ def run_stream(name: str, seed: int, methods: list[str]) -> list[dict[str, Any]]
     unadapted = model.predict(target.drop(columns=streams.TARGET))["prediction"]
     results = [{"run": "unadapted", **delayed_labels.scores(name, target, unadapted)}]
     for run, (method, share) in RUNS.items():
-        if method not in methods:
+        if method not in methods or (run == "retrain, all" and seed > 0):
             continue
         if isinstance(share, str):
             select = delayed_labels.flagged(model)
@@ -62,13 +66,13 @@ def summarise(results: pd.DataFrame) -> None:
 
     def by_stream(metric: str, names: tuple[str, ...]) -> pd.DataFrame:
         runs = [run for run in ["unadapted", *RUNS, *RIVER] if run in means.index.levels[1]]
-        return means[metric].unstack("stream").loc[runs, list(names)]
+        return means[metric].unstack("stream").loc[runs, list(names)].dropna(how="all")
 
     macro_f1 = by_stream("macro_f1", streams.CLASSIFICATION)
     accuracy = by_stream("accuracy", streams.CLASSIFICATION).mean(axis=1)
-    streams.record(
-        "late_labels_macro_f1", macro_f1.assign(mean=macro_f1.mean(axis=1), mean_accuracy=accuracy)
-    )
+    macro_f1["mean"] = macro_f1.mean(axis=1)
+    macro_f1["mean accuracy"] = accuracy
+    streams.record("late_labels_macro_f1", macro_f1)
     mae = by_stream("mae", streams.REGRESSION)
     mae /= mae.loc["unadapted"]
     streams.record("late_labels_mae", mae.assign(mean=mae.mean(axis=1)))

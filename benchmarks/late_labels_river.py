@@ -1,4 +1,4 @@
-"""river's adaptive random forest under the delay of `delayed_labels.py`, with every label.
+"""river's adaptive random forest with every label, under the delay of the late-label benchmark.
 
 The forest has river's default settings. It first learns the source rows in their order, which is
 not timed. A date is a number of days, a month, a weekday and an hour, and text is coded. For a

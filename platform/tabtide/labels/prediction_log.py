@@ -44,8 +44,8 @@ class PredictionLog:
         ids: np.ndarray | None,
         labels: np.ndarray,
         repaired: Rows,
-        predict: Callable[[], Output] | Output,
-        outputs: int = 0,
+        predict: Callable[[], Output],
+        outputs: int,
     ) -> Feedback:
         """Pair each label with the latest prediction for its row, or else with a new one.
 
@@ -69,7 +69,7 @@ class PredictionLog:
             places = last_positions(self._entries["keys"], keys)
         served = self._stored(places) if (places >= 0).all() else {}
         if not served or any(np.isnan(values).any() for values in served.values()):
-            current = _served(predict() if callable(predict) else predict)
+            current = _served(predict())
             self._add_missing(keys, places, current)
             served = _completed(self._stored(places), current)
         served["scores"] = widen(served["scores"], outputs)
