@@ -1,8 +1,12 @@
-"""Adapts to the 1.75 million rows of BRFSS. See docs/cluster.md.
+"""Memory and time on a long stream: an MLP adapted with `auto` to 1.75 million rows of BRFSS.
 
-python benchmarks/scale.py memory --data DIR    # `tabtide predict`, on a tenth and on all
-python benchmarks/scale.py time --data DIR      # seconds for each tenth of the stream
-python benchmarks/scale.py cores --data DIR     # independent streams, on one core and on two
+    python benchmarks/scale.py memory
+    python benchmarks/scale.py time
+    python benchmarks/scale.py cores
+
+The rows are a folder of Parquet shards. `memory` is the peak resident memory of `tabtide predict`,
+on a tenth of the rows and on all. `time` is the CPU time that each tenth of the stream takes, in
+batches of 512. `cores` is the wall time of eight streams in Ray actors, on one core and on two.
 """
 
 import subprocess
@@ -19,8 +23,8 @@ import pandas as pd
 import psutil
 import typer
 
+import streams
 import tabtide
-from tabtide.cli.console import say, show
 from tabtide.cluster import adapting
 from tabtide.cluster.connection import connect
 from tabtide.cluster.resources import WorkerResources
@@ -48,33 +52,31 @@ def memory(data: Data, method: str = "auto") -> None:
             model.save(saved := folder.with_name("model"))
             out = ["--out", str(folder.with_name("out.parquet")), "--method", method]
             command = [sys.executable, "-m", "tabtide", "predict", str(saved), str(folder), *out]
-            rows.append((len(part), *peaks(command)))
-    ratios = [f"{whole / tenth:.2f}x" for tenth, whole in zip(*rows, strict=True)]
-    header = ["rows", "MB, all processes", "MB, the one that adapts"]
-    show(f"Peak memory with {method}", header, [*rows, ratios])
+            rows.append({"rows": len(part), "peak memory, MB": peak_megabytes(command)})
+    streams.record("scale_memory", pd.DataFrame(rows))
 
 
 @app.command("time")
 def linearity(data: Data, method: str = "auto") -> None:
-    """Wall time along one stream, from its first piece on."""
+    """CPU time along one stream, from its first piece on."""
     frame, model = survey(data)
     adapter, rows, clock = tabtide.adapt(model, method), [], []
     with shards(frame) as folder, limited_threads(1):
         for piece in stream(folder):
             adapter.step(piece, 512)
             rows.append(adapter.rows_seen)
-            clock.append(time.perf_counter())
+            clock.append(time.process_time())
     tenths = np.diff(np.interp(np.linspace(rows[0], rows[-1], 11), rows, clock))
-    say(f"Seconds for each tenth with {method}: {' '.join(f'{s:.2f}' for s in tenths)}")
-    say(f"All: {tenths.sum():.1f} s, {tenths.sum() / tenths[0]:.1f}x the first tenth")
+    table = {"tenth of the stream": range(1, 11), "CPU seconds": tenths}
+    streams.record("scale_time", pd.DataFrame(table))
 
 
 @app.command()
-def cores(data: Data, method: str = "auto", streams: int = 8) -> None:
+def cores(data: Data, method: str = "auto", stream_count: int = 8) -> None:
     """Wall time of the actors' work, with their start, their checkpoints and the scoring."""
     frame, model = survey(data)
     task = Task("brfss", TARGET, {"ood_test": frame})
-    spec = Spec.parse({"tasks": "randhie", "methods": method, "seeds": list(range(streams))})
+    spec = Spec.parse({"tasks": "randhie", "methods": method, "seeds": list(range(stream_count))})
     runs, encoded, seconds = plan(spec, task), encode_split(task, "ood_test", model), []
     everywhere = psutil.Process().cpu_affinity()
     for count in (1, 2):
@@ -96,9 +98,7 @@ def cores(data: Data, method: str = "auto", streams: int = 8) -> None:
             start = time.perf_counter()
             adapting.adapt(recorders, WorkerResources())
             seconds.append(time.perf_counter() - start)
-    one, two = seconds
-    say(f"{streams} streams of {len(frame):,} rows with {method}:")
-    say(f"one core {one:.1f} s, two cores {two:.1f} s, {one / two:.2f}x")
+    streams.record("scale_cores", pd.DataFrame({"cores": [1, 2], "seconds": seconds}))
 
 
 def survey(data: Path) -> tuple[pd.DataFrame, tabtide.Model]:
@@ -122,19 +122,18 @@ def shards(frame: pd.DataFrame) -> Iterator[Path]:
         yield folder
 
 
-def peaks(command: list[str]) -> tuple[int, int]:
-    """The most resident megabytes of a command's processes together, and of its first."""
-    most = first = 0
+def peak_megabytes(command: list[str]) -> int:
+    """The most resident memory that a command's process takes."""
+    most = 0
     with subprocess.Popen(command) as started:
         process = psutil.Process(started.pid)
         while started.poll() is None:
             with suppress(psutil.NoSuchProcess):
-                sizes = [p.memory_info().rss for p in (process, *process.children(recursive=True))]
-                most, first = max(most, sum(sizes)), max(first, sizes[0])
+                most = max(most, process.memory_info().rss)
             time.sleep(0.2)
     if started.returncode:
         raise typer.Exit(started.returncode)
-    return most >> 20, first >> 20
+    return most >> 20
 
 
 if __name__ == "__main__":
