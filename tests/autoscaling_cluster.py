@@ -13,7 +13,6 @@ import psutil
 from ray.autoscaler._private.fake_multi_node.node_provider import (
     FAKE_HEAD_NODE_ID,
     FAKE_HEAD_NODE_TYPE,
-    FakeMultiNodeProvider,
 )
 
 from grids import alive, family, free_port, kill, until
@@ -54,8 +53,8 @@ def _config(gcs_port):
         "max_workers": 2,
         "idle_timeout_minutes": 0.1,
         "provider": {
-            "type": "external",  # Ray's wheel lacks the defaults of the type `fake_multinode`
-            "module": f"{FakeMultiNodeProvider.__module__}.{FakeMultiNodeProvider.__name__}",
+            "type": "external",
+            "module": "node_provider.SeparateNodes",
             "gcs_address": f"127.0.0.1:{gcs_port}",
             "launch_multiple": True,
             "disable_node_updaters": True,  # no SSH
@@ -95,7 +94,9 @@ def start():
             f"--autoscaling-config={config}",
         ]
         settings = os.environ | _AUTOSCALER_SETTINGS | {"AUTOSCALER_METRIC_PORT": str(free_port())}
-        with subprocess.Popen(command, env=settings) as head:
+        paths = [os.environ.get("PYTHONPATH"), str(Path(__file__).parent)]
+        settings["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        with subprocess.Popen(command, env=settings, stdout=subprocess.DEVNULL) as head:
             try:
                 started = Path(home, "ray", "ray_current_cluster")
                 until(lambda: started.exists() or head.poll() is not None)

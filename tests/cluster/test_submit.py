@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -57,17 +58,26 @@ def started(printed):
     return re.search(r"Submitted (\S+)", printed)[1]
 
 
+def wait_for_nodes(cluster, job, title, count):
+    """Wait until `count` nodes each have a process with this title, and return those nodes."""
+
+    def found():
+        assert not jobs.find(job).end_time, jobs.get_job_logs(job)
+        nodes = [node for node in cluster.worker_nodes() if titled(family(node.pid), title)]
+        time.sleep(0.2)
+        return nodes if len(nodes) == count else None
+
+    with open_jobs(cluster.url) as jobs:
+        return until(found)
+
+
 @pytest.mark.usefixtures("no_workers")
 def test_a_detached_job_on_s3_outlives_its_worker_node(on_cluster, cluster, spec, s3, local):
     uri = f"s3://{s3.name}/job"
     job = started(on_cluster("submit", spec("job.yaml"), "--storage", uri, "--detach"))
     assert job in on_cluster("status")
 
-    def adapting_nodes():
-        return [n for n in cluster.worker_nodes() if titled(family(n.pid), "AdapterActor.consume")]
-
-    with open_jobs(cluster.url) as jobs:
-        [node] = until(lambda: adapting_nodes() or jobs.find(job).end_time)
+    [node] = wait_for_nodes(cluster, job, "AdapterActor.consume", 1)
     addresses = hosts(family(cluster.head.pid))
     kill(family(node.pid))
     assert {host.is_loopback for host in addresses} == {True}
@@ -111,12 +121,7 @@ def test_two_workers_on_two_nodes_train_a_model(on_cluster, cluster, spec, local
     changes = {"workers": 2, "methods": ["source"], "batch_size": 256}
     job = started(on_cluster("submit", spec("job.yaml", **changes), "--detach"))
 
-    def training_nodes():
-        return [n for n in cluster.worker_nodes() if titled(family(n.pid), "RayTrainWorker")]
-
-    with open_jobs(cluster.url) as jobs:
-        until(lambda: len(training_nodes()) == 2 or jobs.find(job).end_time)
-    assert len(training_nodes()) == 2
+    wait_for_nodes(cluster, job, "RayTrainWorker", 2)
     on_cluster("logs", job)
     [location] = re.findall("Results: (.+)", on_cluster("status", job))
     [accuracy] = pd.read_csv(Path(location, "results.csv"))["accuracy"]

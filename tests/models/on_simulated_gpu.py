@@ -10,10 +10,14 @@ import tabtide
 from tables import make_table
 from tabtide.data.source import Source
 from tabtide.methods import METHODS
+from tabtide.models import training_loop
 from tabtide.models.distributed import DistributedContext
 from tabtide.training import TrainingTask
 
 simulated_gpu.install()
+# Every operation on this device is slow, and two steps show where the tensors are.
+training_loop.MIN_EPOCH_STEPS = 2
+training_loop.MIN_MASKED_VALIDATION_ROWS = 1
 
 GPU = simulated_gpu.NAME
 SOURCE = make_table(300)
@@ -39,7 +43,7 @@ def saved(tmp_path_factory):
 @pytest.mark.parametrize("backbone", NETWORKS.split())
 def test_a_network_trains_on_the_gpu_and_predicts_alike_on_the_cpu(backbone, tmp_path):
     source = Source.fit(SOURCE[:64], SOURCE[64:96], "y")
-    training = TrainingTask(source, {"name": backbone, "epochs": 1, "batch_size": 4}, 0, [])
+    training = TrainingTask(source, {"name": backbone, **BRIEF}, 0, [])
     model = training.run(DistributedContext(device=f"{GPU}:0"))
     assert model.backbone.device.type == GPU
     model.save(tmp_path)
