@@ -114,7 +114,7 @@ def test_a_state_remembers_which_columns_are_absent_until_told_otherwise(cli, da
 
 def test_evaluate_compares_settings(cli, days):
     said = cli("evaluate", "model", "day0.csv", "--method", "{name: ot3a, alpha: 0.25}")
-    assert "ot3a alpha=0.25" in said
+    assert "ot3a (alpha=0.25)" in said
 
 
 def test_predict_overwrites_nothing_unasked(cli, days):

@@ -7,6 +7,7 @@ sampling noise wherever there are labels (Rasmussen and Williams, 2006, chapter 
 """
 
 import itertools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,9 @@ FADING = 0.7
 """The correlation between consecutive periods of the part of the gap that fades."""
 VARIANCE_SHARES = ((0, 0.1, 0.9), (0, 0.5, 0.5), (0.5, 0.1, 0.4), (0.95, 0.02, 0.03))
 """The candidates for how much of the gap lasts, fades, and is new in each period."""
+DISPERSIONS = (1000, 1, 0.3, 0.1, 0.03, 0.01)
+"""Candidates for the negative binomial shape of a class's count in a period. The first is that of
+independent rows. The others are for classes that come in runs, and are often absent altogether."""
 
 
 class GapPrior(NamedTuple):
@@ -32,14 +36,14 @@ SCORE_PRIOR = GapPrior(0.02, 0.3, 0.45)
 LOG_ERROR_PRIOR = GapPrior(0.1, 1.5, 1.0)
 
 
-def expected_scores(totals: np.ndarray) -> dict[str, float]:
+def expected_scores(totals: np.ndarray, dispersion: float = DISPERSIONS[0]) -> dict[str, float]:
     """The scores that the served probabilities imply, from `prediction_totals` of shape (3, K).
 
-    This is confidence-based performance estimation (CBPE). A class that was never predicted
-    counts in the means over classes with the Poisson probability that it occurs at all.
+    This is confidence-based performance estimation (CBPE). The means over classes leave out a
+    class that does not occur, so each class is weighted by the probability that it does.
     """
     hits, true, predicted = totals
-    occurs = -np.expm1(-true)
+    occurs = 1 - np.where(predicted > 0, np.exp(-true), _chance_of_none(true, dispersion))
     recalls = hits / true.clip(1e-12)
     f1 = 2 * hits / (true + predicted).clip(1e-12)
     return {
@@ -47,6 +51,24 @@ def expected_scores(totals: np.ndarray) -> dict[str, float]:
         "balanced_accuracy": float(np.average(recalls, weights=occurs)),
         "macro_f1": float(np.average(f1, weights=np.where(predicted > 0, 1, occurs))),
     }
+
+
+def fit_dispersion(periods: Iterable[tuple[np.ndarray, np.ndarray]]) -> float:
+    """The likeliest of `DISPERSIONS`, going by whether unpredicted classes turned out to occur.
+
+    Each period is the `prediction_totals` of its labelled rows, and their count of each class.
+    """
+    log_likelihoods = np.zeros(len(DISPERSIONS))
+    for (_, expected, predicted), counts in periods:
+        occurred = counts[: len(expected)] > 0
+        none = _chance_of_none(expected, np.array(DISPERSIONS)[:, None]).clip(1e-6, 1 - 1e-6)
+        log_likelihoods += np.log(np.where(occurred, 1 - none, none)) @ (predicted == 0)
+    return DISPERSIONS[log_likelihoods.argmax()]
+
+
+def _chance_of_none(mean: np.ndarray, dispersion: float | np.ndarray) -> np.ndarray:
+    """The probability that a negative binomial count is zero."""
+    return (1 + mean / dispersion) ** -dispersion
 
 
 def estimate_gaps(

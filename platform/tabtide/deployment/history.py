@@ -17,8 +17,10 @@ from tabtide.deployment.database import FILE_NAME, NO_DATE, Database, Entry
 from tabtide.deployment.estimates import (
     LOG_ERROR_PRIOR,
     SCORE_PRIOR,
+    GapPrior,
     estimate_gaps,
     expected_scores,
+    fit_dispersion,
 )
 from tabtide.deployment.labelled_scores import LabelledTotals, read_labelled
 from tabtide.deployment.parsing import identifier
@@ -240,23 +242,29 @@ def _suspect(
 
 def _estimates(model: Model, metric: str, totals: Totals) -> np.ndarray:
     """Each period's estimated score, low end and high end, or NaN where all labels have come."""
-    rows = np.array([summary.rows for summary in totals.served.values()])
-    labelled, gaps, expected = np.zeros(len(rows)), np.full(len(rows), np.nan), np.zeros(len(rows))
-    base = model.validation_scores.get(metric, np.nan)
-    for position, (name, summary) in enumerate(totals.served.items()):
-        known = totals.labelled.get(name)
-        if metric != "mae":
-            expected[position] = expected_scores(summary.predictions)[metric]
-        if known:
-            labelled[position] = known.rows
-            real = known.scores()[metric]
-            if metric == "mae":
-                base = base if np.isfinite(base) else real
-                gaps[position] = np.log(max(real, 1e-12) / max(base, 1e-12))
-            else:
-                gaps[position] = real - expected_scores(known.predictions)[metric]
+    rows = pd.Series({name: each.rows for name, each in totals.served.items()})
+    labelled = pd.Series({name: each.rows for name, each in totals.labelled.items()}, dtype=float)
+    real = {name: each.scores()[metric] for name, each in totals.labelled.items()}
+
+    def estimate(gaps: dict[Any, float], prior: GapPrior) -> np.ndarray:
+        by_period = pd.DataFrame({"gaps": pd.Series(gaps, dtype=float), "labelled": labelled})
+        known_gaps, counts = by_period.reindex(rows.index).to_numpy().T
+        estimated = estimate_gaps(known_gaps, counts, rows.to_numpy(), prior)
+        return np.where(counts == rows.to_numpy(), np.nan, estimated)
+
     if metric == "mae":
-        estimates = base * np.exp(estimate_gaps(gaps, labelled, rows, LOG_ERROR_PRIOR))
-    else:
-        estimates = (expected + estimate_gaps(gaps, labelled, rows, SCORE_PRIOR)).clip(0, 1)
-    return np.where(labelled < rows, estimates, np.nan)
+        # A model with no validation score starts from its first real one.
+        expected_error = model.validation_scores.get(metric, next(iter(real.values()), np.nan))
+        expected_error = np.maximum(expected_error, 1e-12)
+        gaps = {name: np.log(max(error, 1e-12) / expected_error) for name, error in real.items()}
+        return expected_error * np.exp(estimate(gaps, LOG_ERROR_PRIOR))
+
+    known = totals.labelled
+    dispersion = fit_dispersion((t.predictions, t.served.sum(axis=1)) for t in known.values())
+
+    def expected(part: Summary | LabelledTotals) -> float:
+        return expected_scores(part.predictions, dispersion)[metric]
+
+    gaps = {name: real[name] - expected(each) for name, each in known.items()}
+    expected_by_period = np.array([expected(each) for each in totals.served.values()])
+    return (expected_by_period + estimate(gaps, SCORE_PRIOR)).clip(0, 1)
