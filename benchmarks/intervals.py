@@ -106,6 +106,13 @@ def run_stream(name: str, seed: int, with_mapie: bool) -> list[dict[str, Any]]:
     return [{"stream": name, **result} for result in results]
 
 
+def by_stream(results: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """A metric's mean over the seeds, for each stream and run, and its mean over the streams."""
+    table = results.pivot_table(metric, "stream", "run", sort=False)
+    table.loc["mean"] = table.mean()
+    return table
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
@@ -117,10 +124,10 @@ def main() -> None:
     for seed in range(arguments.seeds):
         for name in streams.STREAMS:
             results += run_stream(name, seed, with_mapie=seed == 0 and not arguments.no_mapie)
-    for metric in ("coverage", "interval_score", "set_size"):
-        table = pd.DataFrame(results).pivot_table(metric, "stream", "run", sort=False)
-        table.loc["mean"] = table.mean()
-        streams.record(f"intervals_{metric}", table)
+    table = pd.DataFrame(results)
+    streams.record("intervals_coverage", by_stream(table, "coverage"))
+    streams.record("intervals_interval_score", by_stream(table, "interval_score"))
+    streams.record("intervals_set_size", by_stream(table, "set_size"))
 
 
 if __name__ == "__main__":

@@ -90,11 +90,11 @@ def test_intervals_widen_for_an_absent_column(regressor):
     assert 0.86 < covered(served, table).mean() < 0.95
 
 
-@pytest.mark.parametrize("method", ["auto", "source"])
+@pytest.mark.parametrize(("method", "batch_size"), [("auto", 500), ("em", 500), ("source", 20)])
 @pytest.mark.parametrize("mix", [(0.8, 0.15, 0.05), (0.2, 0.3, 0.5)])
-def test_sets_keep_their_coverage_under_another_class_mix(classifier, method, mix):
+def test_sets_keep_their_coverage_under_another_class_mix(classifier, method, batch_size, mix):
     table = make_classes(4000, 0, mix)
-    served = tabtide.adapt(classifier, method, coverage=0.9).step(table, batch_size=500)
+    served = tabtide.adapt(classifier, method, coverage=0.9).step(table, batch_size=batch_size)
     assert 0.865 < covered(served, table).mean() < 0.94
     assert covered(served, table.assign(y=served.prediction)).all()
 

@@ -14,14 +14,14 @@ from tabtide.data.source import Labelled
 from tabtide.data.target import Target
 from tabtide.decisions.quantiles import CENTRES, LIMIT, LabelledScores, bins, histogram
 from tabtide.labels.feedback import Feedback
-from tabtide.models.calibration import TINY, Calibration, estimate_class_mix
+from tabtide.models.calibration import TINY, Calibration, estimate_class_mix, reweight
 from tabtide.models.model import Model
 from tabtide.models.output import Output, normalise, softmax, widen
 
 MEMORY = 256
 """The rows after which a batch's weight in the class mix has fallen by a factor of e."""
-SOURCE_ROWS = 32
-"""The source's class mix counts as this many rows in each estimate."""
+PRIOR_ROWS = 8
+"""The class mix that an estimate starts from counts as this many rows in it."""
 
 
 def summarise(model: Model, calibration: Labelled) -> dict[str, Any]:
@@ -58,8 +58,9 @@ class Sets:
         self._prior = model.prior
         self._by_class = summary["calibrated" if calibrated else "raw"] if summary else None
         self._labelled = LabelledScores(coverage)
-        self._recent = np.zeros(len(self._prior) if summary else len(CENTRES))
-        """Decayed counts of the latest rows: by class, or with no summary by expected score."""
+        self._calibration = None if calibrated else Calibration.of(model)
+        self._recent = np.zeros((3, len(self._prior)) if summary else len(CENTRES))
+        """Decayed sums over the latest rows, of `_class_sums` or else of the expected histogram."""
 
     def step(self, rows: Rows, output: Output, target: Target) -> Output:
         """Add the sets, and follow the class mix."""
@@ -96,19 +97,49 @@ class Sets:
         p = output.scores
         if self._by_class is None:
             latest = histogram(_odds_against(p.ravel()), p.ravel())
-        elif output.prior is not None:
-            latest = len(p) * output.prior[: len(self._prior)]
         else:
-            known = p[:, : len(self._prior)] + TINY
-            latest = len(p) * estimate_class_mix(known, self._prior, SOURCE_ROWS, tolerance=1e-3)
+            latest = self._class_sums(output)
         return np.exp(-len(p) / MEMORY) * self._recent + latest
+
+    def _class_sums(self, output: Output) -> np.ndarray:
+        """For each class, its estimated rows in a batch, and how the method moved their scores.
+
+        The mix is estimated here, from the model's own probabilities, since a method may have
+        corrected for it in full, in part or not at all. Returns the shape (3, classes): the rows,
+        the weighted sum of the moves, and the sum of their weights.
+        """
+        prior, recent_mix = self._prior, self._mix(self._recent)
+        served = output.scores[:, : len(prior)] + TINY
+        unadapted = served
+        if "model_scores" in output.trace:
+            unadapted = output.trace["model_scores"] + TINY
+        elif output.prior is not None:
+            unadapted = reweight(served, prior / (output.prior[: len(prior)] + TINY))
+        calibrated = unadapted
+        if self._calibration:
+            calibrated = self._calibration.probabilities(np.log(unadapted))
+        # The estimate is drawn toward the recent mix, so that small batches add up.
+        under_recent = reweight(calibrated, recent_mix / prior)
+        mix = estimate_class_mix(under_recent, recent_mix, PRIOR_ROWS, tolerance=1e-3)
+        memberships = reweight(calibrated, mix / prior)
+        moves = _odds_against(served) - _odds_against(unadapted)
+        # The threshold falls among rows whose true class is unlikely, so their moves count most.
+        weights = memberships * (1 - served) ** 2
+        return np.stack([memberships, weights * moves, weights]).sum(axis=1)
+
+    def _mix(self, recent: np.ndarray) -> np.ndarray:
+        return normalise(recent[0] + PRIOR_ROWS * self._prior)
 
     def _add_sets(self, output: Output, target: Target, recent: np.ndarray) -> Output:
         counts = recent
         if self._by_class is not None:
-            mix = normalise(recent + SOURCE_ROWS * self._prior)
-            counts = _counts_under(self._by_class, self._prior, mix, output.prior is not None)
-        in_set = _odds_against(output.scores) <= self._labelled.threshold(counts)
+            _, moves, weights = recent
+            counts = _counts_under(self._by_class, self._mix(recent), moves / (weights + TINY))
+        threshold = self._labelled.threshold(counts)
+        if self._by_class is not None and not len(self._labelled.window):
+            # An estimate of the mix may only enlarge the sets, which keeps the plain guarantee.
+            threshold = max(threshold, self._labelled.threshold(self._by_class.sum(axis=0)))
+        in_set = _odds_against(output.scores) <= threshold
         each_row = np.arange(len(in_set))
         in_set[each_row, output.scores.argmax(axis=1)] = True
         in_set[each_row, output.predictions] = True
@@ -122,20 +153,14 @@ def _odds_against(p: np.ndarray) -> np.ndarray:
     return np.clip(np.log((1 - p + TINY) / (p + TINY)), -LIMIT, LIMIT)
 
 
-def _counts_under(
-    by_class: np.ndarray, prior: np.ndarray, mix: np.ndarray, reweighted: bool
-) -> np.ndarray:
-    """The histogram that the calibration rows would give under another class mix.
+def _counts_under(by_class: np.ndarray, mix: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    """The calibration rows' histogram under another class mix, with each class's scores moved.
 
-    A method that estimates the mix has `reweighted` its probabilities by Bayes' rule, which moves
-    each class's log odds. A class with no calibration row gets the worst score.
+    A class with no calibration row gets the worst score.
     """
     classes, places = np.nonzero(by_class)
     class_rows = by_class.sum(axis=1)
     weights = by_class[classes, places] * mix[classes] / class_rows[classes]
-    scores = CENTRES[places]
-    if reweighted:
-        scores = scores + (_odds_against(mix) - _odds_against(prior))[classes]
-    counts = histogram(scores, weights)
+    counts = histogram(CENTRES[places] + moves[classes], weights)
     counts[-1] += mix[class_rows == 0].sum()
     return class_rows.sum() * counts
