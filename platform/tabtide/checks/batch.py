@@ -11,6 +11,8 @@ from tabtide.checks.reference_model import BLOCK_ROWS, LEVEL_ROWS, MEMORY_ROWS, 
 from tabtide.data.columns import Number
 from tabtide.data.rows import Rows
 
+MAX_OTHER_SURPRISE = 1.5
+
 
 class CheckedBatch:
     """The checked columns of some rows, as given and as repaired, in arrays of columns by rows."""
@@ -54,6 +56,10 @@ class CheckedBatch:
             surprise = self.reference.marginal_surprise(self.scores)
             self._marginal_surprise = surprise * self.healthy
         return self._marginal_surprise
+
+    def moved_alone(self, column: int) -> bool:
+        """Whether no other column has moved far. If one has, relations may have changed with it."""
+        return bool(np.delete(self.marginal_surprise, column).max(initial=0) < MAX_OTHER_SURPRISE)
 
     def order_is_known(self) -> bool:
         """Whether the reference can tell which columns are slow, or this batch has no slow one.

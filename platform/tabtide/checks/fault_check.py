@@ -10,11 +10,12 @@ from tabtide.arguments import names
 from tabtide.checks import absence_cost, drift, reference
 from tabtide.checks.alerts import UNDONE, Alert, AlertError, action_for, merge_alerts, what_was_seen
 from tabtide.checks.batch import CheckedBatch
-from tabtide.checks.categories import Categories
+from tabtide.checks.category_swaps import CategorySwaps
 from tabtide.checks.coded_cells import CodedCells
 from tabtide.checks.finding import Finding
 from tabtide.checks.noisy_columns import NoisyColumns
 from tabtide.checks.out_of_range import OutOfRange
+from tabtide.checks.recoded_levels import RecodedLevels
 from tabtide.checks.reference_model import BLOCK_ROWS, Reference
 from tabtide.checks.stuck_columns import StuckColumns
 from tabtide.checks.units_and_swaps import UnitsAndSwaps
@@ -61,7 +62,8 @@ class FaultCheck:
             "coded_cells": CodedCells(),
             "stuck_columns": StuckColumns(summary["order"]["longest_runs"]),
             "out_of_range": OutOfRange(),
-            "categories": Categories(summary["order"]["always_present"]),
+            "category_swaps": CategorySwaps(),
+            "recoded_levels": RecodedLevels(summary["order"]["always_present"]),
             "noisy_columns": NoisyColumns(len(layout.feature_owners), len(layout.names)),
         }
         self.last_alerted: dict[str, int] = {}

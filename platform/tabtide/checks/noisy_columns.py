@@ -25,8 +25,6 @@ MIN_DEVIATIONS = 2.5
 PRIOR_DEVIATION = 0.25
 MIN_SCATTER = 4.0
 """A number with this many times its usual variance, and no autocorrelation, is noise too."""
-MAX_OTHER_SURPRISE = 1.5
-"""If another column has moved by more than this, relations may well have changed with it."""
 MAX_COMMONEST_SHARE = 0.9
 """A column that mostly holds one value has too few other rows in a block to judge by."""
 MIN_BLAME = 0.1
@@ -151,9 +149,8 @@ class NoisyColumns:
         in_order = (varying & smooth).sum() >= max(2, 0.6 * varying.sum())
         rough &= in_order and reference.rows_seen >= BLOCK_ROWS
 
-        scattered = (block.variance > MIN_SCATTER) & ~sparse
+        scattered = (block.variance > MIN_SCATTER) & ~sparse & (reference.shares[:, ZERO] < 0.5)
         scattered[batch.layout.categories] = False
-        scattered &= reference.shares[:, ZERO] < 0.5
 
         regained = (related & (block.correlation > REGAINED * usual)) | (slow & smooth)
         healed = (regained | ~(related | slow)) & ~scattered
@@ -164,7 +161,7 @@ class NoisyColumns:
         misfits = [_misfit_without(batch, column) for column in suspects.tolist()]
         order = np.argsort(misfits)
         column = suspects[order[0]]
-        if np.delete(batch.marginal_surprise, column).max(initial=0) > MAX_OTHER_SURPRISE:
+        if not batch.moved_alone(column):
             return
         if len(suspects) > 1 and misfits[order[1]] - misfits[order[0]] < MIN_BLAME:
             # Of two columns that are related only to each other, either may be broken.

@@ -15,7 +15,6 @@ MIN_SHARE = 0.6
 """Of the cells other than zero, those that must be surprising and far outside the range."""
 MIN_DISTINCT = 5
 """Fewer values may be new levels of a discrete column, such as a monthly index."""
-MAX_OTHER_SURPRISE = 1.5
 
 
 class OutOfRange:
@@ -64,10 +63,9 @@ def _is_outside(batch: CheckedBatch, column: int) -> np.ndarray:
 def _is_sudden(batch: CheckedBatch, column: int) -> bool:
     """Whether the column alone has jumped, in mid-stream, and to many new values."""
     values = batch.values[column]
-    others = np.delete(batch.marginal_surprise, column)
     return bool(
         batch.reference.rows_seen >= BLOCK_ROWS
-        and others.max(initial=0) < MAX_OTHER_SURPRISE
+        and batch.moved_alone(column)
         and len(np.unique(values[_is_outside(batch, column)])) >= MIN_DISTINCT
     )
 

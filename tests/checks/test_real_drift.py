@@ -1,0 +1,64 @@
+"""What only looks broken raises no alert."""
+
+import pandas as pd
+import pytest
+
+from orders import SUMMARIES, Stream, encode
+from tabtide.checks import reference
+from tabtide.checks.drift import ColumnDrift, describe_moved
+from tabtide.checks.fault_check import FaultCheck
+from tabtide.data.rows import Rows
+from tabtide.data.source import Source
+
+DRIFTS = {
+    "seasons, nights and new months": lambda table: table,
+    "sorted by a number": lambda table: table.sort_values("price", ascending=False),
+    "sorted by a count": lambda table: table.sort_values("items", kind="stable"),
+    "sorted by the target": lambda table: table.sort_values("y"),
+    "one region": lambda table: table[table.region == "south"],
+    "one plan": lambda table: table[table.plan == "basic"],
+    "no items": lambda table: table[table["items"] == 0],
+    "one row again and again": lambda table: table.iloc[[7] * 1024],
+    "prices up by a fifth": lambda table: table.assign(price=(1.2 * table.price).round(2)),
+    "a new level": lambda table: table.assign(region=table.region.mask(table.y > 1, "west")),
+}
+
+
+@pytest.mark.parametrize("summaries", [SUMMARIES, {}], ids=["summary", "schema alone"])
+@pytest.mark.parametrize("drift", DRIFTS)
+def test_drift_is_no_fault(drift, summaries):
+    stream = Stream(summaries=summaries)
+    assert stream.checks.scan(encode(DRIFTS[drift](stream.next(6000)))) == []
+
+
+def test_small_batches_of_healthy_rows_raise_no_alert():
+    stream = Stream(healthy=0)
+    rows = encode(stream.next(1500))
+    assert not any(stream.checks.step(batch)[1] for batch in rows.batches(5))
+
+
+def test_columns_that_moved_are_those_of_the_latest_batch_with_their_units():
+    stream = Stream()
+    table = stream.next()
+    stream.step(table.assign(price=100 * table.price, region="east"))
+    first, *others = stream.checks.moved_columns()
+    assert first["latest"] == pytest.approx(100 * table.price.mean())
+    assert describe_moved([first]).startswith("price up from 2")
+    assert "region: the share of east up from 20% to 100%" in describe_moved(others)
+    stream.step(stream.next())
+    assert not {"price", "region"} & {entry["column"] for entry in stream.checks.moved_columns()}
+
+
+def test_totals_add_up_over_batches():
+    stream = Stream(healthy=0)
+    drift, rows = ColumnDrift(stream.checks.schema, SUMMARIES), encode(stream.next())
+    assert sum(map(drift.totals, rows.batches(100))) == pytest.approx(drift.totals(rows))
+
+
+@pytest.mark.parametrize("name", ["occupancy", "room", "activity", "electricity", "bank"])
+def test_real_streams_that_look_broken_raise_no_alert(data, name):
+    table = pd.read_parquet(data / "streams" / f"{name}.parquet")
+    is_source = table.pop("part") == "source"
+    source = Source.fit(table[is_source], table[is_source], "y")
+    checks = FaultCheck(source.schema, source.target, {reference.KEY: reference.prepare(source)})
+    assert checks.scan(Rows.encode(source.schema, table[~is_source])) == []
