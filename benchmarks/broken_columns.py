@@ -73,7 +73,7 @@ def wrapped_model(name: str, seed: int) -> tabtide.Model:
     )
     columns = numbers + categories
     pipeline.fit(train[columns], train[streams.TARGET])
-    return tabtide.wrap(pipeline, (validation[columns], validation[streams.TARGET]), check=False)
+    return tabtide.wrap(pipeline, (validation[columns], validation[streams.TARGET]))
 
 
 def ranked_columns(model: tabtide.Model, validation: pd.DataFrame) -> dict[str, list[str]]:

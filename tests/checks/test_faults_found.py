@@ -70,7 +70,9 @@ def test_a_repair_gives_way_when_the_unit_changes_again():
         assert_restored(repaired, table, "price")
 
 
-@pytest.mark.parametrize("pair", [("price", "weight"), ("items", "month"), ("plan", "region")])
+@pytest.mark.parametrize(
+    "pair", [("price", "weight"), ("items", "temperature"), ("plan", "region")]
+)
 def test_exchanged_columns_are_exchanged_back(pair):
     stream, (first, second) = Stream(), pair
     table = stream.next()
@@ -157,7 +159,7 @@ def test_only_the_cells_with_a_code_are_emptied(column, code):
         (lambda table: table.assign(price=table.weight, weight=table.price), 12),
         (lambda table: table.assign(weight=0), 12),
         (lambda table: table.assign(price=-999), 1),
-        (lambda table: table.assign(plan="plan_" + table.plan), 150),
+        (lambda table: table.assign(plan="plan_" + table.plan), 60),
     ],
 )
 def test_single_rows_build_evidence(broken, within):

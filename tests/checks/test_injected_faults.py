@@ -52,11 +52,11 @@ def test_a_fault_that_makes_no_sense_is_refused():
 
 
 def test_a_run_reports_what_a_fault_costs_and_what_a_repair_saves(cli, tmp_path):
-    orders(2500).to_csv(tmp_path / "old.csv", index=False)
-    orders(1024, seed=2, start=2500).to_csv(tmp_path / "new.csv", index=False)
+    table = orders(3524).assign(part=np.repeat(["old", "new"], [2500, 1024]))
+    table.to_csv(tmp_path / "orders.csv", index=False)
     (tmp_path / "spec.yaml").write_text(
-        "tasks: [{source: old.csv, deployed: new.csv, target: y}]\n"
-        "backbones: [linear]\n"
+        "tasks: [{table: orders.csv, target: y, split: {column: part, deploy: [new]}}]\n"
+        "backbones: [{name: mlp, width: 16, epochs: 5}]\n"
         "methods: [source, {name: source, label: repaired, repair: true}]\n"
         "streams: [file]\n"
         "faults: [{kind: unit, factor: 100}]\n"
@@ -65,6 +65,8 @@ def test_a_run_reports_what_a_fault_costs_and_what_a_repair_saves(cli, tmp_path)
     cli("run", "spec.yaml", "--local", "--out", "out")
     errors = pd.read_csv("out/results.csv").set_index(["label", "fault"]).mae
     assert errors["source", "top column x 100"] > 2 * errors["source", "none"]
-    assert errors["repaired", "top column x 100"] == pytest.approx(errors["source", "none"])
+    assert errors["repaired", "top column x 100"] == pytest.approx(
+        errors["source", "none"], rel=0.01
+    )
     page = (tmp_path / "out/report.html").read_text()
     assert "What each fault costs" in page and "unit: converted (1)" in page

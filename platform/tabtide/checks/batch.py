@@ -23,6 +23,8 @@ class CheckedBatch:
         self.given = self.layout.values(rows.cells)
         self.values = self.given.copy()
         self.absent = None if rows.absent is None else rows.absent.T[self.layout.positions]
+        self.trusted = trusted
+        """The columns whose values the user has said are real."""
         self.open = ~trusted
         """The columns in which a fault may still be looked for."""
         self.was_stuck = np.zeros(len(self.given), dtype=bool)
@@ -54,7 +56,7 @@ class CheckedBatch:
         """How far each column's distribution in the sample has moved, in nats."""
         if self._marginal_surprise is None:
             surprise = self.reference.marginal_surprise(self.scores)
-            self._marginal_surprise = surprise * self.healthy
+            self._marginal_surprise = surprise * (self.healthy & ~self.trusted)
         return self._marginal_surprise
 
     def moved_alone(self, column: int) -> bool:

@@ -59,8 +59,10 @@ def of_units(
     off_grid = digits[1:] == reference.log_digits[column, 0]
     rounded = np.where(off_grid, np.minimum(digits[1:], digits[0]), digits[1:])
     rounded = np.maximum(rounded, digits[0] - rounding_cost)
-    digits[1:] = np.where(is_decimal(factors, offsets)[:, None], digits[1:], rounded)
-    surprise = reference.surprise(density + digits, continuous, columns)[1:]
+    decimal = is_decimal(factors, offsets)[:, None]
+    digits[1:] = np.where(decimal, digits[1:], rounded)
+    excused = np.where(decimal, digits[1:], np.maximum(digits[1:], digits[0]))
+    surprise = reference.surprise(density[1:] + excused, continuous[1:], columns[1:])
     # Densities are those of log |x|, on which only an offset has a Jacobian.
     both = continuous[0] & continuous[1:]
     stretch = np.divide(given, given - offsets[:, None], out=np.ones(both.shape), where=both)

@@ -9,7 +9,7 @@ from tabtide.checks.finding import Finding
 from tabtide.checks.reference_model import BLOCK_ROWS
 
 MIN_ROWS = 32
-MIN_SURPRISE = 6.0
+MIN_SURPRISE = 4.0
 """In nats. A column that drifts out of range by degrees never surprises so much."""
 MIN_SHARE = 0.6
 """Of the cells other than zero, those that must be surprising and far outside the range."""
@@ -63,8 +63,12 @@ def _is_outside(batch: CheckedBatch, column: int) -> np.ndarray:
 def _is_sudden(batch: CheckedBatch, column: int) -> bool:
     """Whether the column alone has jumped, in mid-stream, and to many new values."""
     values = batch.values[column]
+    low, high = batch.layout.wide_bounds[:, column]
+    was_in_range = low <= batch.layout.unwarp(batch.reference.level[column], column) <= high
     return bool(
-        batch.reference.rows_seen >= BLOCK_ROWS
+        was_in_range
+        and batch.reference.rows_seen >= BLOCK_ROWS
+        and batch.reference.has_stable_range[column]
         and batch.moved_alone(column)
         and len(np.unique(values[_is_outside(batch, column)])) >= MIN_DISTINCT
     )

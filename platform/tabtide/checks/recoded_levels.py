@@ -35,6 +35,8 @@ class RecodedLevels:
         self.always_present = always_present
         """Whether each healthy block of rows so far has held the level."""
         self.counts = np.zeros(always_present.shape)
+        self.unseen_rows = np.zeros(always_present.shape)
+        """The sampled rows since the last batch that held the level."""
         self.name_counts: dict[int, dict[Any, float]] = {}
         """For a column whose levels have vanished, decayed counts of its unknown names."""
         self.renames: dict[int, Codes] = {}
@@ -45,6 +47,7 @@ class RecodedLevels:
         return {
             "always_present": self.always_present,
             "counts": self.counts,
+            "unseen_rows": self.unseen_rows,
             "name_counts": self.name_counts,
             "renames": self.renames,
             "permutations": self.permutations,
@@ -53,7 +56,7 @@ class RecodedLevels:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from `state_dict`."""
         self.always_present, self.counts = state["always_present"], state["counts"]
-        self.name_counts = state["name_counts"]
+        self.unseen_rows, self.name_counts = state["unseen_rows"], state["name_counts"]
         self.renames, self.permutations = state["renames"], state["permutations"]
 
     def check(self, batch: CheckedBatch) -> None:
@@ -68,7 +71,11 @@ class RecodedLevels:
         vanished = (shares <= 0.1 * usual) & (usual >= max(MIN_SHARE, MIN_EXPECTED_CELLS / rows))
         vanished[:, EMPTY] = False
         more_unknown = shares[:, EMPTY] - usual[:, EMPTY]
-        may_be_renamed = vanished.any(axis=1) & (more_unknown > MIN_SHARE / 2)
+        # Small batches show that a level is gone long before its decayed count has fallen.
+        self.unseen_rows = (self.unseen_rows + len(batch.sample)) * (counts == 0)
+        overdue = (self.unseen_rows * usual >= MIN_EXPECTED_CELLS) & (usual >= MIN_SHARE)
+        may_be_renamed = (vanished | overdue)[:, FIRST_BIN:].any(axis=1)
+        may_be_renamed &= more_unknown > MIN_SHARE / 2
         is_steady = (usual * self.always_present).sum(axis=1) > 0.8
         distance = np.abs(shares - usual).sum(axis=1) / 2
         may_be_permuted = is_steady & (distance > MIN_PERMUTED_DISTANCE)
@@ -114,14 +121,16 @@ class RecodedLevels:
         mapping = self.renames.get(column, {})
         names = [name for name in name_counts if name not in mapping]
         shares = np.array([name_counts[name] for name in names]) / rows
-        is_gone = (vanished | (self.counts[line] < 1))[FIRST_BIN:][: len(known)]
+        usual = batch.reference.shares[column]
+        is_overdue = self.unseen_rows[line] * usual >= MIN_EXPECTED_CELLS
+        is_gone = (vanished | is_overdue | (self.counts[line] < 1))[FIRST_BIN:][: len(known)]
         levels = np.setdiff1d(np.flatnonzero(is_gone), list(mapping.values()))[:MAX_NAMES]
 
         # Levels that come and go, as seasons do, are mapped by their spelling alone.
         is_steady = self._steady_levels(batch, column)
         costs = np.full((len(names), len(levels)), 2 * level_matching.MAX_COST)
         steady = is_steady[FIRST_BIN + levels]
-        if steady.any():
+        if steady.any() and vanished.any():
             of_shares = level_matching.share_costs(batch, column, shares, levels, rows)
             of_relations = level_matching.relation_costs(batch, column, written, names, levels)
             costs = np.where(steady, of_shares + of_relations, costs)
@@ -129,7 +138,7 @@ class RecodedLevels:
         pairs = level_matching.clear_pairs(costs)
         mapping = mapping | {names[name]: int(levels[level]) for name, level in pairs.items()}
 
-        lost, usual = vanished & is_steady, batch.reference.shares[column]
+        lost = vanished & is_steady
         more_unknown = self.counts[line, EMPTY] / rows - usual[EMPTY]
         is_replaced = lost.any() and more_unknown > 0.4 * usual[lost].sum()
         if batch.reference.rows_seen < MEMORY_ROWS // 2:

@@ -16,7 +16,7 @@ from tabtide.data.schema import Schema
 from tabtide.data.source import Source
 
 KEY = "checks/reference"
-VERSION = 2
+VERSION = 3
 """A stored summary of another version is not read."""
 MAX_SOURCE_ROWS = 8192
 MAX_SOURCE_CELLS = 2**20
@@ -122,7 +122,7 @@ def _without_rare_bins(counts: np.ndarray) -> np.ndarray:
 
 
 def _order_statistics(layout: ColumnLayout, scores: Scores) -> dict[str, np.ndarray]:
-    """What consecutive source rows have in common: runs, autocorrelation, and levels in blocks."""
+    """What consecutive source rows have in common: runs, autocorrelation, trend and levels."""
     longest, ties, levels = [], [], []
     for values in np.nan_to_num(scores.values):
         starts = np.flatnonzero(np.diff(values, prepend=np.inf))
@@ -135,12 +135,15 @@ def _order_statistics(layout: ColumnLayout, scores: Scores) -> dict[str, np.ndar
     features = scores.features - scores.features.mean(axis=1, keepdims=True)
     lagged = layout.by_column((features[:, 1:] * features[:, :-1]).sum(axis=1))
     variance = layout.by_column((features**2).sum(axis=1))
+    time = np.arange(features.shape[1]) - (features.shape[1] - 1) / 2
+    time /= np.linalg.norm(time) or 1
     category_bins = scores.bins[layout.categories]
     blocks = np.array_split(category_bins, max(category_bins.shape[1] // BLOCK_ROWS, 1), axis=1)
     always_present = np.all([layout.level_counts(block) > 0 for block in blocks], axis=0)
     return {
         "longest_runs": np.array(longest, dtype=np.int64).reshape(-1, 2),
         "tie_probability": np.array(ties),
+        "trend": np.abs(layout.by_column(features @ time)) / np.sqrt(variance + 1e-9),
         "levels": np.array(levels),
         "log_step": mean_log_step(scores.values[layout.numbers]),
         "autocorrelation": lagged / (variance + 1e-9),

@@ -28,6 +28,9 @@ MEMORY_ROWS = 1024
 """The weight of a healthy row falls by a factor of e over this many later rows."""
 LEVEL_ROWS = 8
 """A column's latest level is its average over about this many rows."""
+MIN_STABLE_LEVELS = 10
+MAX_TREND = 0.8
+"""A column so correlated with the source's row numbers is a clock, and leaves its range."""
 MIN_PROBABILITY = 1e-3
 """The least probability of a zero, an empty cell, or a category's level."""
 MIN_DIGIT_PROBABILITY = np.array([0.02, 0.1, 0.1])
@@ -155,6 +158,7 @@ class Reference:
         decay = np.exp(-rows / MEMORY_ROWS)
         weight = (1 - decay) / scores.values.shape[1]
         sums = statistics(self.layout, scores, healthy)
+        sums["bins"][self.layout.numbers] *= self._learnable_bins
         # What is known of a broken column waits for it to heal.
         decays = {
             "bins": np.where(healthy, decay, 1)[:, None],
@@ -173,6 +177,28 @@ class Reference:
         level = previous + (latest.mean(axis=1) - previous) * latest.shape[1] / LEVEL_ROWS
         self.level = np.where(healthy[numbers], level, previous)
         self._estimate()
+
+    @cached_property
+    def _learnable_bins(self) -> np.ndarray:
+        """Numbers by bins. Values far beyond the source's range are never learnt as healthy.
+
+        Otherwise a fault that goes unnoticed in its first rows would hide the rest. Clocks and
+        columns with few levels are exempt, since their range in the source says little.
+        """
+        layout = self.layout
+        low, high = layout.wide_bounds
+        margin = (high - low) / 3
+        bounds = layout.warp(np.column_stack([low - margin, high + margin]), layout.numbers)[0]
+        positions = (np.arange(BINS) - BINS / 2) * BIN_WIDTH
+        within = (positions >= bounds[:, :1] - BIN_WIDTH) & (positions <= bounds[:, 1:])
+        within[:, : FIRST_BIN + 1] = True
+        return within | ~self.has_stable_range[layout.numbers, None]
+
+    @property
+    def has_stable_range(self) -> np.ndarray:
+        """For each column, whether the source held many of its values, with no trend in time."""
+        is_varied = self.order["levels"] >= MIN_STABLE_LEVELS
+        return is_varied & (self.order["trend"] < MAX_TREND) & self.summary["from_rows"]
 
     def _estimate(self) -> None:
         """Derive the tables that `score` reads from the source's and the stream's statistics."""

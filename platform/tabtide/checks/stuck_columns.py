@@ -105,7 +105,9 @@ class StuckColumns:
         leading = self.runs.leading
         ended = leading < len(batch)
         for column in np.flatnonzero(self.stuck & ended & (leading > 0) & batch.open).tolist():
-            _remove(batch, column, batch.rows_between(0, leading[column]))
+            share = batch.reference.share_near(column, batch.given[column, 0])
+            if share ** leading[column] < RARE_SHARE:  # or else healthy rows hold it by chance
+                _remove(batch, column, batch.rows_between(0, leading[column]))
         healthy_lengths = (earlier.length + leading) * (ended & ~self.stuck)
         self.longest_blank = np.maximum(self.longest_blank, healthy_lengths * earlier.is_blank)
         self.longest_other = np.maximum(self.longest_other, healthy_lengths * ~earlier.is_blank)
@@ -151,7 +153,7 @@ class StuckColumns:
         """
         reference, relations, scores = batch.reference, batch.reference.relations, batch.scores
         feature = batch.layout.feature_of(column, batch.given[column, -1])
-        if feature is None:
+        if feature is None or not reference.summary["from_rows"]:
             return False
         length, predicted = self.runs.length[column], scores.predicted[feature]
         mean, variance = relations.mean[feature, 0], relations.variance[feature, 0]
@@ -180,7 +182,7 @@ class StuckColumns:
         # Otherwise selection must be refuted. A default is more often the commonest value.
         needed = MIN_STANDARD_ERRORS * (1 if share >= reference.shares[column].max() else 2)
         is_refuted = abs(support) < 0.5 and (1 - max(support, 0)) * standard_errors > needed
-        return bool(is_refuted and reference.summary["from_rows"] and batch.moved_alone(column))
+        return bool(is_refuted and batch.moved_alone(column))
 
 
 def _remove(batch: CheckedBatch, column: int, rows: np.ndarray) -> None:

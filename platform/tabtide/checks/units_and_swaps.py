@@ -180,6 +180,11 @@ def _shortlist(batch: CheckedBatch, column: int) -> list[Candidate]:
     excess = gains.total.mean(axis=1) - _MARGINS - margins.for_drift(batch, (column,))
     # Gains are bounded, so what is left of the surprise decides between the large ones.
     order = np.argsort(gains.surprise.mean(axis=1) - excess)[:SHORTLIST]
+    if reference.autocorrelation[column] > 0.9 and reference.rows_seen:
+        # In a slow column, the unit that continues the series may fit the histogram poorly.
+        level = batch.layout.unwarp(reference.level[column], column)
+        steps = np.abs((scores.values[column, rows[0]] - _OFFSETS) / _FACTORS - level)
+        order = np.union1d(order, np.argsort(steps)[:2])
     candidates = [_conversion(column, UNITS[index]) for index in order if excess[index] > 0]
     candidates += _estimated_conversions(batch, column)
 

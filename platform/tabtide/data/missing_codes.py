@@ -61,7 +61,8 @@ def _stands_apart(code: float, cells: int, others: np.ndarray, counts: np.ndarra
     # A real tail leaves gaps as wide as this one, and a real floor or cap leaves none.
     last_gaps = np.abs(np.diff(others[-MIN_OTHER_VALUES:]))
     if code < 0 <= others.min():
-        spike = cells > 5 * counts[np.abs(others - others[-1]) <= gap].sum()
-        return bool(gap > 2.5 * np.median(last_gaps) and (code < -1 or spike))
+        return bool(gap > 2.5 * np.median(last_gaps))
+    if all(f"{value:.15g}".endswith("9") for value in others[-3:]):
+        return False  # prices
     spike = cells > counts[-MIN_OTHER_VALUES:].min()
     return bool(spike and gap > 3 * last_gaps.max() and gap > 0.1 * span)
