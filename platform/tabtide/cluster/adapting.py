@@ -16,8 +16,8 @@ from tabtide.experiments.recorder import RunRecorder
 from tabtide.experiments.stream_worker import Shard, ShardResult, StreamWorker
 from tabtide.models.devices import worker_device
 
-SHARD_RETRIES = 4
-"""How often Ray sends a shard again after its actor has died."""
+MAX_RESTARTS = 8
+"""How often Ray restarts an actor that has died."""
 
 
 class AdapterActor:
@@ -51,8 +51,8 @@ def adapt(recorders: Iterable[RunRecorder], resources: WorkerResources) -> None:
     actor_class: Any = ray.remote(
         num_cpus=resources.threads,
         num_gpus=resources.gpus,
-        max_restarts=-1,
-        max_task_retries=SHARD_RETRIES,
+        max_restarts=MAX_RESTARTS,
+        max_task_retries=-1,  # many are used up before Ray finds that a node is dead
     )(AdapterActor)
     waiting = _with_model_files(recorders)
     calls: dict[Any, _Assignment] = {}
