@@ -23,6 +23,7 @@ LOST, REGAINED = 0.25, 0.5
 MIN_DEVIATIONS = 2.5
 """How far the correlation must fall, in standard deviations of those of healthy blocks."""
 PRIOR_DEVIATION = 0.25
+MAX_SHIFT = 0.3
 MIN_SCATTER = 4.0
 """A number with this many times its usual variance, and no autocorrelation, is noise too."""
 MAX_COMMONEST_SHARE = 0.9
@@ -34,6 +35,8 @@ MIN_BLAME = 0.1
 class Block(NamedTuple):
     """For each column, statistics of about the latest `BLOCK_ROWS` sampled rows."""
 
+    shift: np.ndarray
+    """How far the mean lies from the usual one, in standard deviations."""
     variance: np.ndarray
     """As a multiple of the usual one."""
     predicted_variance: np.ndarray
@@ -114,10 +117,12 @@ class NoisyColumns:
         x, p, xx, pp, xp = self.sums[:5] / self.rows
         usual_explained = relations.variance[:, 0] - relations.residual_variance[:, 0]
         by_feature = [xx - x * x, pp - p * p, xp - x * p, relations.variance[:, 0], usual_explained]
-        sums = batch.layout.by_column(np.array([*by_feature, self.sums[5]]))
-        variance, predicted, _, usual_variance, usual_predicted, steps = np.maximum(sums, 1e-6)
+        squared_shift = (x - relations.mean[:, 0]) ** 2
+        sums = batch.layout.by_column(np.array([*by_feature, self.sums[5], squared_shift]))
+        variance, predicted, _, usual_variance, usual_predicted, steps = np.maximum(sums[:6], 1e-6)
         pairs = self.pairs if self.pairs >= MIN_ROWS / 4 else np.nan
         return Block(
+            shift=np.sqrt(sums[6] / usual_variance),
             variance=variance / usual_variance,
             predicted_variance=predicted / usual_predicted,
             residual_variance=(variance + predicted - 2 * sums[2])
@@ -141,6 +146,11 @@ class NoisyColumns:
         unrelated &= (block.variance > 0.4) & (block.predicted_variance > 0.3) & ~sparse
         # Selecting rows by another column lowers the correlation too, but not the fit.
         unrelated &= block.residual_variance > np.minimum(block.variance, 1) / (1 - 0.9 * usual**2)
+
+        # Selecting rows by a score can undo any relation, but it also moves the columns.
+        in_time_order = (reference.order["autocorrelation"] > 0.5) & (block.autocorrelation > 0.5)
+        has_moved = (block.shift > MAX_SHIFT) & ~in_time_order & ~sparse & batch.healthy
+        unrelated &= has_moved.sum() - has_moved == 0
 
         rough = slow & jagged & (block.variance > 0.1) & (self.least_autocorrelation > 0.4)
         rough &= block.correlation < np.maximum(REGAINED * usual, LOST)

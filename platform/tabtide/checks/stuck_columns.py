@@ -176,6 +176,9 @@ class StuckColumns:
         # A zero after many mixed rows is taken for a default, unless selection is proven.
         rows_before = reference.rows_seen - (length - len(batch))
         was_mixed = rows_before >= MEMORY_ROWS // 2 and reference.autocorrelation[column] < SLOW
+        # A sort gathers a common zero by degrees, which shows as autocorrelation that is new.
+        sorting = reference.autocorrelation[column] - reference.order["autocorrelation"][column]
+        was_mixed = was_mixed and not (share > 0.2 and sorting > 0.2)
         is_flag = reference.order["levels"][column] <= 2
         if is_default and was_mixed and not is_flag and share < MAX_BLANK_SHARE:
             return not (standard_errors > MIN_STANDARD_ERRORS and support > 0.6)
