@@ -58,7 +58,7 @@ def test_the_correction_for_label_shift_follows_its_equations(model):
     design = np.vstack([(joint - np.outer(mix, source)).T * scale[:, None], np.eye(2) / 2])
     change = np.linalg.lstsq(design, np.r_[(observed - source) * scale, 0, 0])[0]
     weights = 1 + change - change @ mix
-    chi_squared = ((np.sqrt(4 * n * weights @ joint + 1) - np.sqrt(4 * n * source + 1)) ** 2).sum()
+    chi_squared = 4 * ((np.sqrt(n * weights @ joint + 1) - np.sqrt(n * source + 1)) ** 2).sum()
     level = 1 + (1 - 3 / chi_squared) * (weights - 1)
 
     scores = tabtide.adapt(model, check=False).advance(rows).scores
@@ -79,7 +79,7 @@ def test_an_exact_mixture_is_recovered_and_a_truncated_one_is_refused():
     np.testing.assert_allclose(fit.weights, [0.25 / 0.8, 0.75 / 0.2], rtol=1e-3)
     assert fit.score_misfit == 0
     queue = fit_mixture(sums([0.8, 0.2], kept=[0, 0, 1, 1]), sums([0.8, 0.2]), layout)
-    assert not queue.explains(queue.change_from(np.ones(2)), 0.02, 0.05)
+    assert not queue.explains(0.02, 0.05)
 
 
 def test_moving_sums_are_an_exponentially_weighted_mean():

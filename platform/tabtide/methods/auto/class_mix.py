@@ -91,13 +91,17 @@ def summarise(model: Model, validation: Labelled, p: np.ndarray) -> dict[str, An
         )
     # An edge must not be one row's score, and tied scores must not straddle it through rounding.
     edges = 1 - np.exp(np.round(np.log(1 - edges + 1e-12), 2) - 0.005)
-    sums = MixFeatures(model, edges).sums(p, validation.rows.dense).sums
+    features, dense = MixFeatures(model, edges), validation.rows.dense
+    by_bin = features.sums(p, dense).sums[:, : features.bins]
+    # The columns' means come from the labels, since `p` lacks whatever the model does not use.
+    one_hot = np.eye(classes)[validation.labels]
+    by_column = features.sums(one_hot, dense).sums[:, features.bins :]
+    counts = one_hot.sum(axis=0)[:, None]
     # The mean of a class with very few rows would give them away.
-    by_bin, by_column = np.split(sums, [classes * bins], axis=1)
-    class_rows = by_bin.sum(axis=1, keepdims=True)
-    average = class_rows * by_column.sum(axis=0) / len(p)
-    by_column = np.where(class_rows < MIN_BIN_ROWS, average, by_column)
-    return {"edges": edges, "sums": np.hstack([by_bin, by_column]), "rows": len(p)}
+    overall = by_column.sum(axis=0) / len(p)
+    means = np.where(counts < MIN_BIN_ROWS, overall, by_column / counts.clip(1))
+    sums = np.hstack([by_bin, by_bin.sum(axis=1, keepdims=True) * means])
+    return {"edges": edges, "sums": sums, "rows": len(p)}
 
 
 class ClassMix:
@@ -134,7 +138,7 @@ class ClassMix:
         self.probation = max(self.probation - block.weight, 0.0)
 
         overall = self._fit(self.long_run, self.source)
-        if settings.reweight and self._accepts(overall, self.no_change, settings.column_tolerance):
+        if settings.reweight and self._accepts(overall, settings.column_tolerance):
             level = self._shrink(overall, self.no_change)
             reference, tolerance = self.source, settings.column_tolerance
         elif earlier.weight:
@@ -143,12 +147,14 @@ class ClassMix:
             return self.no_change
 
         run = self._fit(self.latest, reference)
-        if not self._accepts(run, level, tolerance):
+        if not self._accepts(run, tolerance):
             self.latest = self.long_run = block
             self.probation = settings.probation_rows
             return self.no_change
         if self.probation:
             return self.no_change
+        if run.change_from(self.no_change) < run.change_from(level):
+            level = self.no_change  # the latest rows are back at the source's mix
         weights = self._shrink(run, level) if settings.track else level
         if (weights != 1).any() and settings.guard and self._is_slice(run, reference):
             return self.no_change
@@ -178,11 +184,9 @@ class ClassMix:
     def _fit(self, sample: MovingSums, reference: MovingSums) -> MixtureFit:
         return fit_mixture(sample, reference, self.layout)
 
-    def _accepts(self, fit: MixtureFit, baseline: np.ndarray, column_tolerance: float) -> bool:
-        if not self.settings.guard:
-            return True
-        change = fit.change_from(baseline)
-        return fit.explains(change, self.settings.score_tolerance, column_tolerance)
+    def _accepts(self, fit: MixtureFit, column_tolerance: float) -> bool:
+        settings = self.settings
+        return not settings.guard or fit.explains(settings.score_tolerance, column_tolerance)
 
     def _shrink(self, fit: MixtureFit, baseline: np.ndarray) -> np.ndarray:
         """The James-Stein estimate between the baseline's weights and the fitted ones."""

@@ -50,9 +50,10 @@ class MixtureFit(NamedTuple):
         differences -= _stabilised(weights @ self.classes, self.rows)
         return float(differences @ differences)
 
-    def explains(self, change: float, score_tolerance: float, column_tolerance: float) -> bool:
+    def explains(self, score_tolerance: float, column_tolerance: float) -> bool:
         """Whether the misfits are small, by themselves or beside the change that is claimed."""
-        by_chance = CHANCE + self.classes.shape[1] / 20
+        change = self.change_from(np.ones_like(self.weights))
+        by_chance = CHANCE + self.classes.shape[1] / 10
         fits_scores = self.score_misfit <= by_chance + score_tolerance * change
         return fits_scores and self.column_misfit <= 2 * CHANCE + column_tolerance * change
 
@@ -76,11 +77,14 @@ def fit_mixture(sample: MovingSums, reference: MovingSums, layout: Layout) -> Mi
     weights = np.maximum(1 + change - change @ mix, 0)
     weights /= weights @ mix
 
-    # The reference's own noise grows with the weight that its rows get.
     fitted = weights @ joint
-    bin_weights = (fitted[:bins] + 1 / rows) / (before[:bins] + 1 / rows)
-    bin_rows = 1 / (sample_noise + bin_weights * reference_noise)
-    bin_errors = _stabilised(observed[:bins], bin_rows) - _stabilised(fitted[:bins], bin_rows)
+    # Many small bins can each lack a few rows, so their totals by class are tested as well.
+    histograms = np.array([observed[:bins], fitted[:bins], before[:bins]])
+    totals = histograms.reshape(3, len(mix), -1).sum(axis=2)
+    seen, expected, usual = np.concatenate([histograms, totals], axis=1)
+    # The reference's own noise grows with the weight that its rows get.
+    bin_rows = 1 / (sample_noise + reference_noise * (expected + 1 / rows) / (usual + 1 / rows))
+    bin_errors = _stabilised(seen, bin_rows) - _stabilised(expected, bin_rows)
     columns = slice(bins, bins + len(layout.relevance))
     variances = np.abs(fitted[columns] * (1 - fitted[columns])) + MIN_VARIANCE
     variances[: layout.numbers] = 1
@@ -100,4 +104,4 @@ def _number_variances(means: np.ndarray, layout: Layout) -> np.ndarray:
 
 def _stabilised(shares: np.ndarray, rows: float | np.ndarray) -> np.ndarray:
     """Counts on the square-root scale, on which a Poisson count has a variance of about one."""
-    return np.sqrt(4 * rows * shares + 1)
+    return 2 * np.sqrt(rows * shares + 1)

@@ -42,7 +42,7 @@ class AutoSettings:
     """The share of outliers among the latest rows at which blending starts."""
     novelty_span: Positive = 0.4
     """The further share of outliers at which blending is complete."""
-    blend_cost: NonNegative = 0.05
+    blend_cost: NonNegative = 0.025
     """The share of the model's skill on validation rows that complete blending may cost."""
     far_blend_cost: NonNegative = 0.15
     """The same if the outliers are far from every class, and not just beyond one range."""
@@ -59,15 +59,15 @@ class AutoSettings:
     """The chi-squared that a change between two classes must exceed to be corrected at all."""
     run_significance: NonNegative = 9.0
     """A block begins a new run if its mean score differs from the latest by this chi-squared."""
-    score_tolerance: NonNegative = 0.02
+    score_tolerance: NonNegative = 0.01
     """The misfit that a class mix may leave in the scores, as a share of what it explains."""
     column_tolerance: NonNegative = 0.05
     """The same for the columns, against the source."""
     run_tolerance: NonNegative = 0.8
     """The same for the columns against the long run, on which the model may be miscalibrated."""
-    reference_misfit: NonNegative = 0.08
+    reference_misfit: NonNegative = 0.06
     """Rows are no run if their scores misfit the source's by this much for each row."""
-    min_spread: Share = 0.3
+    min_spread: Share = 0.35
     """Nor are they if a number has less than this share of the variance that it should have."""
     probation_rows: NonNegative = 1024
     """No class mix is corrected for this many rows after one was contradicted."""
