@@ -229,3 +229,25 @@ def test_stacking_finds_the_weights_that_made_the_labels():
     labels = scores[:, :, 0] @ [0.7, 0.3, 0.0] + rng.normal(0, 0.1, 2000)
     weights = stacking_weights(scores, labels, np.ones(2000))
     np.testing.assert_allclose(weights, [0.7, 0.3, 0.0], atol=0.05)
+
+
+def test_an_estimator_that_was_wrapped_without_rows_learns_its_level():
+    train = make_rows(300, 100, "quantity")
+    model = tabtide.wrap(LinearRegression().fit(train[FEATURES], 1000 * train.y))
+    batches = [b.assign(y=1000 * b.y + 3000) for b in make_batches(8, "quantity", drift=0)]
+    served = play(tabtide.adapt(model, coverage=0.9), batches)
+    assert np.isinf(served[0].upper).all()
+    assert error(served[-1:], batches[-1:]) < 700
+    assert np.isfinite(served[-1].upper).all()
+    assert batches[-1].y.between(served[-1].lower, served[-1].upper).mean() > 0.85
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_huge_cell_in_a_labelled_row_does_no_harm(models):
+    clean = make_batches(6, "quantity")
+    broken = [batch.assign(a=batch.a.mask(batch.index == 199, 1e300)) for batch in clean[:-1]]
+    last = [
+        play(tabtide.adapt(models["quantity"], coverage=0.9, repair=False), batches)[-1]
+        for batches in (clean, [*broken, clean[-1]])
+    ]
+    assert error(last[1:], clean[-1:]) < 1.2 * error(last[:1], clean[-1:])

@@ -53,6 +53,11 @@ class Intervals:
     def __init__(self, model: Model, summary: Mapping[str, Any] | None, coverage: float) -> None:
         self._scale = ErrorScale(**summary["scale"]) if summary else ErrorScale.unknown(model)
         self._source_counts = summary["counts"] if summary else _normal_counts()
+        # A regressor that was wrapped without labels has a target whose unit is unknown.
+        quantity = model.target.quantity
+        self._unit_is_known = bool(
+            summary or (quantity and (quantity.mean, quantity.scale) != (0, 1))
+        )
         self._labelled = LabelledScores(coverage)
         self._correction = np.zeros(len(PRECISION))
         """What labels add to the logarithm of the scale, as coefficients of `_design`."""
@@ -71,6 +76,8 @@ class Intervals:
         correction = _design(predictions, source_scale, disagreement) @ self._correction
         threshold = self._labelled.threshold(self._source_counts)
         half_width = np.hypot(source_scale * np.exp(correction), self._bias) * np.exp(threshold)
+        if not (self._unit_is_known or self._correction.any()):
+            half_width = np.full(len(rows), np.inf)
         trace = {"source_scale": source_scale, "disagreement": disagreement}
         trace = {**output.trace, **trace, "half_width": half_width}
         lower = target.decode(predictions - half_width)

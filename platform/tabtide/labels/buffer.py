@@ -6,6 +6,8 @@ import numpy as np
 
 from tabtide.models.output import widen
 
+LARGEST = 1e15
+
 
 class RowBuffer:
     """Named arrays with one entry for each row. Appending takes amortised constant time.
@@ -66,6 +68,11 @@ class RowBuffer:
     def to_dict(self) -> dict[str, np.ndarray]:
         """Copies of the arrays, from which the constructor makes an equal buffer."""
         return {name: self[name].copy() for name in self._arrays}
+
+
+def compact(values: np.ndarray) -> np.ndarray:
+    """Values in single precision, held to a size whose squares can still be summed in it."""
+    return np.clip(values, -LARGEST, LARGEST, dtype=float).astype(np.float32)
 
 
 def _blank(length: int, like: np.ndarray) -> np.ndarray:

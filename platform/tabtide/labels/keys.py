@@ -3,8 +3,34 @@
 import numpy as np
 import pandas as pd
 
+from tabtide.data.columns import scalar
+from tabtide.data.rows import Rows
+
 _DROPPED_BITS = 16
 """Numbers are compared to about 11 digits, since a trip through a text file alters the last."""
+
+
+def row_keys(rows: Rows) -> np.ndarray:
+    """Hash each row's cells.
+
+    A wrapped estimator may read cells that the schema cannot encode, such as categories that it
+    was never told of. Those count as the user wrote them.
+    """
+    keys = cell_keys(rows.cells)
+    if rows.frame is None:
+        return keys
+    unknown = np.isnan(rows.cells[:, rows.schema.starts])
+    headers = rows.schema.match(rows.frame.columns)
+    for column in np.flatnonzero(unknown.any(axis=0)):
+        name = rows.schema.names[column]
+        if name not in headers:
+            continue
+        cells = rows.frame[headers[name]]
+        written = unknown[:, column] & cells.notna().to_numpy()
+        text = [str(scalar(cell)) for cell in cells[written].tolist()]
+        hashes = pd.util.hash_array(np.array(text, dtype=object))
+        keys[written] = combined_keys(keys[written], hashes)
+    return keys
 
 
 def cell_keys(cells: np.ndarray) -> np.ndarray:

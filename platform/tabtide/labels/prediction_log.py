@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from tabtide.data.rows import Rows
-from tabtide.labels.buffer import RowBuffer
+from tabtide.labels.buffer import RowBuffer, compact
 from tabtide.labels.feedback import Feedback
-from tabtide.labels.keys import cell_keys, combined_keys, last_positions, occurrence_numbers
+from tabtide.labels.keys import combined_keys, last_positions, occurrence_numbers, row_keys
 from tabtide.models.output import Output, widen
 
 MAX_ROWS = 50_000
@@ -164,7 +164,7 @@ class PredictionLog:
 
 def _keys(rows: Rows, ids: np.ndarray | None) -> np.ndarray:
     if ids is None:
-        return cell_keys(rows.cells)
+        return row_keys(rows)
     return combined_keys(np.zeros(len(ids), dtype=np.uint64), ids)
 
 
@@ -183,4 +183,4 @@ def _completed(
 
 def _served(output: Output) -> dict[str, np.ndarray]:
     arrays = {"scores": output.scores, **output.trace}
-    return {name: values.astype(np.float32) for name, values in arrays.items()}
+    return {name: compact(values) for name, values in arrays.items()}

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from tabtide.data.rows import Rows
+from tabtide.labels.buffer import compact
 from tabtide.labels.feedback import Feedback, LabelWindow, recency_weights
 from tabtide.methods.auto.late_labels.experts import FeatureExperts
 from tabtide.methods.auto.late_labels.linear import Recalibration, independent_share
@@ -80,7 +81,7 @@ class LateLabels:
             scores += (weight * trust)[:, None] * (expert - adapted)
         prior = None
         if is_regression(scores):
-            trace["disagreement"] = np.std([adapted, *learnt], axis=0)[:, 0]
+            trace["disagreement"] = compact(np.hstack([adapted, *learnt])).std(axis=1)
         else:
             prior = scores.mean(axis=0)
         return output._replace(scores=scores, decisions=None, prior=prior, trace=trace)
@@ -89,7 +90,7 @@ class LateLabels:
         """Add labels to the window, and renew whatever enough of them have made stale."""
         names = {"model_scores", "adapted_scores", "expert_scores"} & feedback.served.keys()
         served = {name: feedback.served[name] for name in sorted(names)}
-        cells = feedback.rows.cells.astype(np.float32)
+        cells = compact(feedback.rows.cells)
         changes = int(self._window.add(feedback, {"cells": cells, **served}).sum())
         self._changes_since_fit += changes
         self._changes_since_weights += changes
@@ -167,7 +168,7 @@ class LateLabels:
     def _with_recent(self, scores: np.ndarray) -> np.ndarray:
         """The latest scores and then a batch's. The batch is kept whole, however it is sorted."""
         stride = -(-len(scores) // RECENT_ROWS)
-        joined = np.concatenate([self._recent_scores, scores[::stride]], dtype=np.float32)
+        joined = np.concatenate([self._recent_scores, compact(scores[::stride])])
         return joined[-RECENT_ROWS:]
 
     def _labelled(self, which: np.ndarray) -> tuple[Rows, np.ndarray, np.ndarray]:
@@ -204,4 +205,4 @@ class LateLabels:
         earlier, later = np.array_split(order, 2)
         experts, level = self._fit_experts(earlier), self._fit_level(earlier)
         learnt = self._predict(experts, level, *self._labelled(later))
-        self._window.write(later, {"expert_scores": np.stack(learnt, axis=1).astype(np.float32)})
+        self._window.write(later, {"expert_scores": compact(np.stack(learnt, axis=1))})

@@ -7,6 +7,7 @@ import numpy as np
 
 from tabtide.data.rows import Rows
 from tabtide.data.schema import Schema
+from tabtide.labels.buffer import compact
 
 MIN_SCALE = 0.3
 """A number's scale is at least this share of the source's, as a few rows may barely vary."""
@@ -53,7 +54,7 @@ class Features:
         numbers = self._standardised(rows)
         numbers[np.isnan(numbers)] = 0
         one_hot = rows.dense[:, rows.schema.layout.flags.stop :]
-        return np.concatenate([numbers, one_hot, margins], axis=1, dtype=np.float32)
+        return np.concatenate([numbers, one_hot, compact(margins)], axis=1, dtype=np.float32)
 
     def _standardised(self, rows: Rows) -> np.ndarray:
         values = np.clip(rows.cells[:, self.numbers], self.low, self.high)

@@ -15,6 +15,8 @@ WEIGHT_PRECISION = 10.0
 """The precisions of the normal priors that hold a correction near zero, in labelled rows."""
 HUBER_THRESHOLD = 1.5
 """Residuals beyond this many times the median one count in proportion, and not squared."""
+GROSS_ERROR = 1000
+"""Beyond this many times, a residual is a slip in a label or a cell, and does not count."""
 SHRINKAGE = 0.05
 PRIOR_ROWS = 10
 """The covariance gets `SHRINKAGE` times the identity, and starts from that many rows of it."""
@@ -88,8 +90,12 @@ def huber_ridge(
     for _ in range(3):
         sizes = np.abs(residuals) + TINY
         robust = weights * np.minimum(1, HUBER_THRESHOLD * np.median(sizes) / sizes)
+        robust[sizes > GROSS_ERROR * np.median(sizes)] = 0
         weighted = design.T * robust
-        coefficients = np.linalg.solve(weighted @ design + np.diag(precision), weighted @ values)
+        products = weighted @ design
+        # The second term keeps the system regular where huge values dwarf the prior.
+        products += np.diag(precision + 1e-10 * products.diagonal())
+        coefficients = np.linalg.solve(products, weighted @ values)
         residuals = values - design @ coefficients
     return coefficients
 

@@ -5,6 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from tabtide.labels.buffer import compact
+
 BINS = 8
 MAX_ROWS = 100
 """More labels than this count as this many, so that a rare kind of row is not set apart."""
@@ -52,7 +54,7 @@ class Support:
 
 def _by_output(scores: np.ndarray) -> np.ndarray:
     """The scores by which rows may have been chosen for labelling, one row for each."""
-    scores = scores.astype(np.float32)
+    scores = compact(scores)
     if scores.shape[1] > MAX_OUTPUTS:
         return scores.max(axis=1)[None]
     return scores.T[1:] if scores.shape[1] == 2 else scores.T
