@@ -37,6 +37,7 @@ from tabtide.data.tasks import load_task
 
 BATCH = 512
 SHIFT_TASKS = ("readmission", "lead", "diabetes_2020", "bank", "shoppers", "hotel", "wine")
+UNITS = {"points": "F1 points lost", "percent": "MAE % added"}
 OF_NUMBERS: dict[str, dict[str, Any]] = {
     "x100": {"kind": "unit", "factor": 100},
     "/1000": {"kind": "unit", "factor": 0.001},
@@ -157,10 +158,11 @@ def summarise_faults(runs: pd.DataFrame) -> pd.DataFrame:
     keys = ["model", "fault"]
     costs = ["unrepaired", "dropped", "repaired"]
     means = runs.pivot_table(costs, index=keys, columns="measure", sort=False)
-    means.columns = [f"{measure} {what}" for what, measure in means.columns]
+    means.columns = [f"{UNITS[measure]}, {what}" for what, measure in means.columns]
     is_costly = runs["unrepaired"] > runs["measure"].map({"points": 2, "percent": 10})
     named = runs[is_costly].groupby(keys)["named"].agg(costly="size", named_at_once="sum")
-    return means[sorted(means.columns)].join(named).fillna({"costly": 0, "named_at_once": 0})
+    named.columns = ["costly runs", "named in the first batch"]
+    return means[sorted(means.columns)].join(named.reindex(means.index, fill_value=0))
 
 
 def failing_columns(model: tabtide.Model, train: np.ndarray, batch: pd.DataFrame) -> list[str]:
@@ -199,7 +201,7 @@ def unbroken_run(
         tested.append(adapter.table(adapter.advance(rows), batch.index, {}))
         rejections.append(bool(failing))
     return {
-        "measure": "points" if model.classes else "percent",
+        "cost in": "F1 points" if model.classes else "MAE %",
         "batches": len(checked),
         "alerts %": 100 * np.mean([bool(answer.attrs["alerts"]) for answer in checked]),
         "cost": cost(model, loss(model, labels, checked), unchecked),
@@ -267,7 +269,7 @@ def main() -> None:
         streams.record(f"broken_columns{suffix}", summarise_faults(pd.DataFrame(runs)))
     if "unbroken" in arguments.parts:
         runs = [run for seed in seeds for run in unbroken_runs(seed)]
-        means = pd.DataFrame(runs).groupby(["model", "data", "measure"], sort=False).mean()
+        means = pd.DataFrame(runs).groupby(["model", "data", "cost in"], sort=False).mean()
         streams.record("broken_columns_false_alerts", means)
     if "speed" in arguments.parts:
         runs = [speed_run(name, streams.model(name, 0)) for name in streams.STREAMS]

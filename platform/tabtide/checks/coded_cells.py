@@ -72,11 +72,10 @@ class CodedCells:
         if (others < 0).sum() >= MIN_CELLS:
             self.signed = self.signed | {column}
         # Where many other values are out of range too, the column has drifted or changed its unit.
-        if sum(possible.values()) < 0.5 * outside.sum():
-            possible = {code: n for code, n in possible.items() if (column, code) in self.counts}
+        has_moved = sum(possible.values()) < 0.5 * outside.sum()
         codes = []
         for code, cells in possible.items():
-            needed = self._cells_needed(batch, column, code, cells, others)
+            needed = self._cells_needed(batch, column, code, cells, others, has_moved)
             if needed is not None:
                 seen = self.counts.get((column, code), 0) + cells
                 self.counts = self.counts | {(column, code): seen}
@@ -85,16 +84,26 @@ class CodedCells:
         return sorted(codes)
 
     def _cells_needed(
-        self, batch: CheckedBatch, column: int, code: float, cells: int, others: np.ndarray
+        self,
+        batch: CheckedBatch,
+        column: int,
+        code: float,
+        cells: int,
+        others: np.ndarray,
+        has_moved: bool,
     ) -> int | None:
         """How many cells must have held this value for it to be a code. None if it is real."""
         number, spread = batch.layout.columns[column], batch.layout.spread[column, 0]
         to_range = max(number.low - code, code - number.high)
         to_batch = np.fmin.reduce(np.abs(others - code), initial=np.inf)
         gap = min(to_range, to_batch) / spread
-        if is_nines(code) and gap > CERTAIN_GAP and code not in range(96, 100):
+        is_new = (column, code) not in self.counts
+        if has_moved and is_new and (gap < 2 * CERTAIN_GAP or code == 0):
+            return None
+        is_impossible = code < 0 <= number.low and gap > MIN_GAP
+        if is_nines(code) and (gap > CERTAIN_GAP or is_impossible) and not 0 < code < 100:
             return 1
-        if (column, code) not in self.counts and batch.reference.share_near(column, code) > 0.01:
+        if is_new and batch.reference.share_near(column, code) > 0.01:
             return None
         if len(batch) >= SMALL_BATCH and not (np.abs(others) > 0).any():
             return None  # a stuck column, or counts whose sign is flipped

@@ -60,6 +60,8 @@ class ColumnLayout:
         """For each number, the range within which no value is taken for a code."""
         self.wide_bounds = np.array([2 * low - high, 2 * high - low])
         """For each number, its range in the source with as much again on either side."""
+        self.far_bounds = np.array([3 * low - 2 * high, 3 * high - 2 * low])
+        """The same, with twice as much."""
         self.bin_offsets = BINS * np.arange(len(self.columns))[:, None]
         self.digit_offsets = 3 * np.arange(count)[:, None]
 

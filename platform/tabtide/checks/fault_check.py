@@ -80,7 +80,7 @@ class FaultCheck:
         fail_on_alert: bool | None = None,
     ) -> None:
         """Replace the settings that are given, and keep all that has been learnt."""
-        given = {
+        given: dict[str, Any] = {
             "repair": repair,
             "confirm": None if confirm is None else self._column_names(confirm),
             "forbid": None if forbid is None else self._column_names(forbid),

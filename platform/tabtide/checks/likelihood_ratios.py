@@ -10,6 +10,8 @@ from tabtide.checks.units import is_decimal
 
 GAIN_SCALE = 3.0
 """Beyond this many nats a cell's gain grows only as its logarithm, since drift has no bound."""
+OUT_OF_RANGE_GAIN = 2.5
+"""The further gain of a conversion that brings a value back from far outside a stable range."""
 MAX_SURPRISE = 8.0
 ROUNDING_COST = (0.3, 2.5)
 """The most that converted values lose by lying off the grid, since they may have been rounded:
@@ -69,7 +71,12 @@ def of_units(
     density_gain = density[1:] - density[0] + np.log(np.abs(stretch))
     # A zero is the commonest default, and so is no evidence for an offset.
     changed = np.broadcast_to(continuous[0], both.shape)
-    return _gains(_tempered(density_gain), digits[1:] - digits[0], surprise, changed)
+    density_gain = _tempered(density_gain)
+    if reference.has_stable_range[column]:
+        low, high = reference.layout.far_bounds[:, column]
+        is_far = (values < low) | (values > high)
+        density_gain += OUT_OF_RANGE_GAIN * (is_far[0] & ~is_far[1:] & (density_gain > 0))
+    return _gains(density_gain, digits[1:] - digits[0], surprise, changed)
 
 
 def of_swaps(
@@ -110,3 +117,11 @@ def _gains(
 ) -> Gains:
     total = (density + digits) * changed
     return Gains(total, density * changed, np.minimum(surprise, MAX_SURPRISE), changed)
+
+
+def cusum(increments: np.ndarray, carried: float) -> tuple[float, int]:
+    """A CUSUM that starts at `carried`: its last value, and the row after its last zero."""
+    suffix_sums = np.append(np.cumsum(increments[::-1])[::-1], 0.0)
+    suffix_sums[0] += carried
+    start = int(suffix_sums.argmax())
+    return float(suffix_sums[start]), start

@@ -186,9 +186,7 @@ class Reference:
         columns with few levels are exempt, since their range in the source says little.
         """
         layout = self.layout
-        low, high = layout.wide_bounds
-        margin = (high - low) / 3
-        bounds = layout.warp(np.column_stack([low - margin, high + margin]), layout.numbers)[0]
+        bounds = layout.warp(layout.far_bounds.T, layout.numbers)[0]
         positions = (np.arange(BINS) - BINS / 2) * BIN_WIDTH
         within = (positions >= bounds[:, :1] - BIN_WIDTH) & (positions <= bounds[:, 1:])
         within[:, : FIRST_BIN + 1] = True

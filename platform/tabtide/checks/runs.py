@@ -7,6 +7,7 @@ import numpy as np
 from tabtide.data.privacy import MIN_ROWS
 
 NO_VALUE = -1
+CHANGE_MEMORY_ROWS = 128
 _HASH_MODULUS = 65521
 
 
@@ -26,12 +27,16 @@ class Runs(NamedTuple):
     """The batch's first rows that carried on the previous batch's run."""
     trailing: np.ndarray
     """The batch's last rows that belong to the current run."""
+    change_share: np.ndarray
+    """Of the latest rows before the current run, the share that differed from the row before."""
 
     @classmethod
     def start(cls, columns: int) -> Self:
         """The runs before the first row."""
         zeros = np.zeros(columns, dtype=np.int64)
-        return cls(zeros, np.full(columns, NO_VALUE), zeros.astype(bool), zeros, zeros)
+        return cls(
+            zeros, np.full(columns, NO_VALUE), zeros.astype(bool), zeros, zeros, np.ones(columns)
+        )
 
     def after(self, values: np.ndarray) -> "Runs":
         """The runs once a batch of columns by rows has followed."""
@@ -46,7 +51,14 @@ class Runs(NamedTuple):
         # A short run at the end of a long batch tells nothing, and would describe its last row.
         is_kept = length >= MIN_ROWS if count > 4 * MIN_ROWS else True
         is_blank = ~(np.abs(values[:, -1]) > 0) & is_kept
-        return Runs(length, np.where(is_kept, last, NO_VALUE), is_blank, leading, trailing)
+        # The rows of a run count once it has ended.
+        change_count = changes[:, 1:-1].sum(axis=1) + (leading == 0)
+        closed_rows = self.length + count - length
+        weight = 1 - np.exp(-closed_rows / CHANGE_MEMORY_ROWS)
+        observed = change_count / np.maximum(closed_rows, 1)
+        change_share = self.change_share + weight * (observed - self.change_share)
+        kept_hash = np.where(is_kept, last, NO_VALUE)
+        return Runs(length, kept_hash, is_blank, leading, trailing, change_share)
 
 
 def _bits(values: np.ndarray) -> np.ndarray:

@@ -27,6 +27,9 @@ MAX_TIE_PROBABILITY = 0.01
 """A number whose values tie more rarely than this is continuous, and selects no group of rows."""
 MAX_BLANK_SHARE = 0.8
 """Where zeros are commoner than this, a run of them is no evidence by itself."""
+MAX_FIRST_SHARE = 0.2
+"""The same, at the start of a stream, which may well be that of a sorted file."""
+MIN_CHANGE_SHARE = 0.3
 SLOW = 0.9
 """The autocorrelation above which a column may rest at one value for long."""
 MIN_EFFECTIVE_ROWS = 32
@@ -74,7 +77,7 @@ class StuckColumns:
         """Follow the runs through a batch, and make the stuck ones absent."""
         self._advance(batch)
         runs = self.runs
-        longest = np.where(runs.is_blank, self.longest_blank, self.longest_other)
+        longest: np.ndarray = np.where(runs.is_blank, self.longest_blank, self.longest_other)
         is_long = runs.length >= np.maximum(RUN_FACTOR / 2 * longest, MIN_RUN)
         for column in np.flatnonzero(
             (is_long | self.stuck) & batch.open & ~self.is_sorted
@@ -175,10 +178,12 @@ class StuckColumns:
 
         # A zero after many mixed rows is taken for a default, unless selection is proven.
         rows_before = reference.rows_seen - (length - len(batch))
-        was_mixed = rows_before >= MEMORY_ROWS // 2 and reference.autocorrelation[column] < SLOW
-        # A sort gathers a common zero by degrees, which shows as autocorrelation that is new.
-        sorting = reference.autocorrelation[column] - reference.order["autocorrelation"][column]
-        was_mixed = was_mixed and not (share > 0.2 and sorting > 0.2)
+        has_history = rows_before >= MEMORY_ROWS // 2
+        was_mixed = (has_history or share < MAX_FIRST_SHARE) and reference.autocorrelation[
+            column
+        ] < SLOW
+        # A sort gathers zeros by degrees, so the rows before the run would mostly repeat too.
+        was_mixed = was_mixed and self.runs.change_share[column] > MIN_CHANGE_SHARE
         is_flag = reference.order["levels"][column] <= 2
         if is_default and was_mixed and not is_flag and share < MAX_BLANK_SHARE:
             return not (standard_errors > MIN_STANDARD_ERRORS and support > 0.6)
