@@ -21,10 +21,11 @@ MAX_SUSPECTS = 4
 PROBE_ROWS = 12
 """Every candidate is tried on this many rows, and only the best few on the whole sample."""
 SHORTLIST = 3
+PLAIN_SURPRISE = 5.0
 TAIL_ROWS = 16
 MIN_ESTIMATION_ROWS = 64
 
-_FACTORS, _OFFSETS, _MARGINS = np.array([unit[:3] for unit in UNITS]).T
+_LISTED = np.array([(unit.factor, unit.offset, unit.margin) for unit in UNITS])
 
 
 class Candidate(NamedTuple):
@@ -50,12 +51,14 @@ class Candidate(NamedTuple):
 
 def suspects(batch: CheckedBatch) -> list[int]:
     """The open numbers whose sample, or the end of it, is surprising enough to hide a fault."""
-    numbers = batch.layout.numbers
+    numbers, reference = batch.layout.numbers, batch.reference
     surprise = batch.scores.surprise[numbers]
     # A repair gains about as much as the surprise, and must gain more than the margin.
-    least_margin = (
-        margins.BASE + margins.SLOW_COLUMN * batch.reference.autocorrelation[numbers] ** 2
+    of_slowness = margins.SLOW_COLUMN + 2 * reference.order["tie_probability"][numbers].clip(
+        max=0.5
     )
+    least_margin = margins.BASE + of_slowness * reference.autocorrelation[numbers] ** 2
+    least_margin += margins.least_for_others(batch)[numbers]
     excess = surprise - least_margin[:, None].astype(np.float32) * (surprise != 0)
     tail = excess[:, -TAIL_ROWS:].sum(axis=1) - 2 * TAIL_ROWS
     evidence = np.maximum(excess.sum(axis=1), tail)
@@ -65,33 +68,46 @@ def suspects(batch: CheckedBatch) -> list[int]:
 
 def shortlist(batch: CheckedBatch, column: int) -> list[Candidate]:
     """The few units and swaps that best explain some of the column's surprising rows."""
-    reference, scores = batch.reference, batch.scores
-    excess_surprise = scores.surprise[column] - margins.BASE
-    _, start = cusum(excess_surprise * (scores.surprise[column] != 0), 0.0)
-    rows = start + np.flatnonzero(excess_surprise[start:] > 0)
+    surprise = batch.scores.surprise[column]
+    excess = (surprise - margins.BASE) * (surprise != 0)
+    _, start = cusum(excess, 0.0)
+    rows = start + np.flatnonzero(excess[start:] > 0)
     if not len(rows):
         return []
     rows = rows[:: len(rows) // PROBE_ROWS + 1]
-    gains = likelihood_ratios.of_units(reference, scores, column, _FACTORS, _OFFSETS, rows)
-    excess = gains.total.mean(axis=1) - _MARGINS - margins.for_drift(batch, (column,))
-    # Gains are bounded, so what is left of the surprise decides between the large ones.
-    order = np.argsort(gains.surprise.mean(axis=1) - excess)[:SHORTLIST]
-    if reference.autocorrelation[column] > 0.9 and reference.rows_seen:
+    return _best_conversions(batch, column, rows) + _best_swaps(batch, column, rows)
+
+
+def _best_conversions(batch: CheckedBatch, column: int, rows: np.ndarray) -> list[Candidate]:
+    reference, estimated = batch.reference, _estimated_units(batch, column)
+    units = UNITS + estimated
+    factors, offsets, priors = np.vstack([_LISTED, *(unit[:3] for unit in estimated)]).T
+    gains = likelihood_ratios.of_units(reference, batch.scores, column, factors, offsets, rows)
+    slowness = reference.autocorrelation[column] ** 2
+    least_margin = margins.for_drift(batch, (column,)) + priors * (1 + slowness) + slowness / 2
+    excess = gains.total.mean(axis=1) - least_margin
+    # Large gains are tempered, so what is left of the surprise decides between them.
+    best = np.argsort(gains.surprise.mean(axis=1) - excess)[:SHORTLIST].tolist()
+    if slowness > 0.8 and reference.rows_seen:
         # In a slow column, the unit that continues the series may fit the histogram poorly.
         level = batch.layout.unwarp(reference.level[column], column)
-        steps = np.abs((scores.values[column, rows[0]] - _OFFSETS) / _FACTORS - level)
-        order = np.union1d(order, np.argsort(steps)[:2])
-    candidates = [_conversion(column, UNITS[index]) for index in order if excess[index] > 0]
-    candidates += _estimated_conversions(batch, column)
+        steps = np.abs((batch.scores.values[column, rows[0]] - offsets) / factors - level)
+        best += np.argsort(steps)[:2].tolist()
+    chosen = sorted({*best, *range(len(UNITS), len(units))})
+    return [_conversion(column, units[index]) for index in chosen if excess[index] > 0]
 
+
+def _best_swaps(batch: CheckedBatch, column: int, rows: np.ndarray) -> list[Candidate]:
     others = _possible_partners(batch, column, rows)
-    if len(others):
-        gains = likelihood_ratios.of_swaps(reference, scores, column, others, rows)
-        total = gains.total.mean(axis=1)
-        for index in np.argsort(gains.surprise.mean(axis=1) - total)[: SHORTLIST - 1]:
-            pair = tuple(sorted((column, int(others[index]))))
-            if total[index] > SWAP_MARGIN + margins.for_drift(batch, pair):
-                candidates.append(Candidate(Finding("swap", pair), SWAP_MARGIN))
+    if not len(others):
+        return []
+    gains = likelihood_ratios.of_swaps(batch.reference, batch.scores, column, others, rows)
+    total, candidates = gains.total.mean(axis=1), []
+    for index in np.argsort(gains.surprise.mean(axis=1) - total)[: SHORTLIST - 1]:
+        pair = tuple(sorted((column, int(others[index]))))
+        slowness = batch.reference.autocorrelation[list(pair)].min() ** 2
+        if total[index] > SWAP_MARGIN + slowness + margins.for_drift(batch, pair):
+            candidates.append(Candidate(Finding("swap", pair), SWAP_MARGIN))
     return candidates
 
 
@@ -103,6 +119,9 @@ def _possible_partners(batch: CheckedBatch, column: int, rows: np.ndarray) -> np
     outside = (values[column] < low) | (values[column] > high)
     outside |= (values < low[column]) | (values > high[column])
     possible = (2 * outside.sum(axis=1) < len(rows)) & (batch.open & ~batch.was_stuck)[numbers]
+    # A swap that the other column does not show must show plainly in this one.
+    surprise = batch.scores.surprise[numbers][:, rows].mean(axis=1)
+    possible &= (surprise > margins.BASE / 2) | (surprise[column] > PLAIN_SURPRISE)
     possible[column] = False
     return np.flatnonzero(possible)
 
@@ -114,7 +133,7 @@ def _conversion(column: int, unit: Unit) -> Candidate:
     )
 
 
-def _estimated_conversions(batch: CheckedBatch, column: int) -> list[Candidate]:
+def _estimated_units(batch: CheckedBatch, column: int) -> list[Unit]:
     """Factors that no list holds: from the values' common divisor, and from their size."""
     values = batch.scores.values[column]
     known = np.isfinite(values) & (values != 0)
@@ -123,7 +142,7 @@ def _estimated_conversions(batch: CheckedBatch, column: int) -> list[Candidate]:
         return []
     units = []
     exact = common_divisor(values[known]) / batch.layout.summary["divisor"][column]
-    if np.isfinite(exact) and not (np.abs(_FACTORS - exact) < 1e-3 * exact).any():
+    if np.isfinite(exact) and not (np.abs(_LISTED[:, 0] - exact) < 1e-3 * exact).any():
         units.append(Unit(float(f"{exact:.6g}"), 0, EXACT_MARGIN, ""))
 
     reference = batch.reference
@@ -136,5 +155,4 @@ def _estimated_conversions(batch: CheckedBatch, column: int) -> list[Candidate]:
     off_grid = reference.log_digits[column, batch.scores.digits[column, known]].mean() < -3
     margin = EXACT_MARGIN if off_grid else ESTIMATED_MARGIN
     units.append(Unit(float(f"{factor:.3g}"), 0, margin, "estimated"))
-    large = [unit for unit in units if abs(np.log(unit.factor)) > np.log(MIN_ESTIMATED_FACTOR)]
-    return [_conversion(column, unit) for unit in large]
+    return [unit for unit in units if abs(np.log(unit.factor)) > np.log(MIN_ESTIMATED_FACTOR)]

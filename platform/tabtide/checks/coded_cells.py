@@ -16,6 +16,10 @@ MIN_SPIKE_CELLS = 6
 SMALL_BATCH = 16
 
 
+def _may_be_code(value: float) -> bool:
+    return value == 0 or is_conventional(value)
+
+
 class CodedCells:
     """Empties cells that hold a conventional code outside the column's range."""
 
@@ -39,9 +43,13 @@ class CodedCells:
         """Empty the codes in the batch."""
         layout = batch.layout
         numbers = batch.values[layout.numbers]
-        below = np.fmin.reduce(numbers, axis=1) < layout.code_bounds[0]
-        above = np.fmax.reduce(numbers, axis=1) > layout.code_bounds[1]
-        for column in np.flatnonzero((below | above) & batch.open[layout.numbers]).tolist():
+        lowest, highest = np.fmin.reduce(numbers, axis=1), np.fmax.reduce(numbers, axis=1)
+        outside = (lowest < layout.code_bounds[0]) | (highest > layout.code_bounds[1])
+        for column in np.flatnonzero(outside & batch.open[layout.numbers]).tolist():
+            if not (_may_be_code(lowest[column]) or _may_be_code(highest[column])):
+                if (numbers[column] < 0).sum() >= MIN_CELLS:
+                    self.signed = self.signed | {column}
+                continue
             codes = self._codes(batch, column)
             if not codes:
                 continue
@@ -66,7 +74,7 @@ class CodedCells:
         possible = {
             float(distinct[index]): int(counts[index])
             for index in commonest
-            if distinct[index] == 0 or is_conventional(distinct[index])
+            if _may_be_code(distinct[index])
         }
         others = values[~np.isin(values, list(possible))] if possible else values
         if (others < 0).sum() >= MIN_CELLS:

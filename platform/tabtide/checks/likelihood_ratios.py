@@ -68,7 +68,7 @@ def of_units(
     # Densities are those of log |x|, on which only an offset has a Jacobian.
     both = continuous[0] & continuous[1:]
     stretch = np.divide(given, given - offsets[:, None], out=np.ones(both.shape), where=both)
-    density_gain = density[1:] - density[0] + np.log(np.abs(stretch))
+    density_gain = density[1:] - density[0] + np.log(np.abs(stretch).clip(1e-12))
     # A zero is the commonest default, and so is no evidence for an offset.
     changed = np.broadcast_to(continuous[0], both.shape)
     density_gain = _tempered(density_gain)

@@ -34,10 +34,21 @@ MIN_SERIES_ROWS = 32
 
 def for_drift(batch: CheckedBatch, columns: tuple[int, ...]) -> float:
     """The margin of any repair of these columns in this batch."""
-    moved = (batch.marginal_surprise - 0.5).clip(0, 2)
-    of_others = (moved.sum() - moved[list(columns)].sum()) / 2
+    moved = _moved(batch)
+    of_others = moved.sum() - moved[list(columns)].sum()
     uninformed = 0 if batch.reference.informed else UNINFORMED
     return BASE + min(float(of_others), MAX_FOR_OTHERS) + uninformed
+
+
+def least_for_others(batch: CheckedBatch) -> np.ndarray:
+    """For each column, the least that `for_drift` adds for others, whichever it is swapped with."""
+    moved = _moved(batch)
+    return np.clip(moved.sum() - moved - moved.max(), 0, MAX_FOR_OTHERS)
+
+
+def _moved(batch: CheckedBatch) -> np.ndarray:
+    """What each column's own drift adds to the margins of the others."""
+    return np.minimum(np.maximum(batch.marginal_surprise - 0.5, 0), 2) / 2
 
 
 def slowness(batch: CheckedBatch, finding: Finding, start: int) -> float:

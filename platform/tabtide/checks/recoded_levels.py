@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from tabtide.checks import level_matching
 from tabtide.checks.batch import CheckedBatch
@@ -11,7 +12,7 @@ from tabtide.checks.column_layout import EMPTY, FIRST_BIN
 from tabtide.checks.finding import Finding
 from tabtide.checks.reference_model import BLOCK_ROWS, MEMORY_ROWS
 from tabtide.data.columns import scalar
-from tabtide.data.privacy import MIN_ROWS
+from tabtide.data.privacy import MIN_ROWS, is_personal
 
 MIN_EXPECTED_CELLS = 10
 """A level has vanished if this many cells were expected to hold it, and next to none do."""
@@ -163,7 +164,10 @@ class RecodedLevels:
         commonest = dict((+counts).most_common(MAX_NAMES))
         # Rare names are stored only where batches are too small for any name to be common.
         least = MIN_ROWS if len(batch) >= MIN_PERMUTED_ROWS else 0
-        self.name_counts[column] = {name: n for name, n in commonest.items() if n >= least}
+        stored = {name: count for name, count in commonest.items() if count >= least}
+        if stored.keys() - earlier.keys() and is_personal(pd.Series(list(counts), dtype=object)):
+            return {}  # as when a shifted file puts people's addresses into the column
+        self.name_counts[column] = stored
         return {name: float(count) for name, count in commonest.items()}
 
     def _steady_levels(self, batch: CheckedBatch, column: int) -> np.ndarray:

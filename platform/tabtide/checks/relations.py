@@ -26,7 +26,12 @@ class Relations:
         self.covariance = moments[1 : related + 1, 2:] - mean * mean.T
         self.covariance[np.diag_indices(related)] = (1 + RIDGE) * self.variance[:related, 0]
         precision = np.linalg.inv(self.covariance)
-        residual_covariance = np.linalg.inv(precision * layout.same_column)
+        # A number's block is a single cell, so only the categories' part needs inverting.
+        levels = slice(layout.number_count, None)
+        residual_covariance = np.diag(1 / precision.diagonal())
+        if related > layout.number_count:
+            blocks = (precision * layout.same_column)[levels, levels]
+            residual_covariance[levels, levels] = np.linalg.inv(blocks)
         self.weights = -(residual_covariance @ precision) * ~layout.same_column
         """Line i holds the coefficients that predict feature i."""
         self.residual_variance = self.variance.copy()

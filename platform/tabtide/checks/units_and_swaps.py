@@ -53,9 +53,12 @@ class UnitsAndSwaps:
     def check(self, batch: CheckedBatch) -> None:
         """Repair the batch, and update the evidence."""
         earlier, self.active = self.active, []
-        for candidate in earlier:
-            if batch.open[list(candidate.finding.columns)].all():
-                self._continue(batch, candidate)
+        earlier = [c for c in earlier if batch.open[list(c.finding.columns)].all()]
+        # Each repair makes the batch be scored anew, so all are judged before any is made.
+        stops = [self._continue(batch, candidate) for candidate in earlier]
+        for candidate, stop in zip(earlier, stops, strict=True):
+            if stop:
+                _repair(batch, candidate.finding, batch.rows_between(0, stop))
         self._search(batch)
         for candidate in self.pending:
             batch.healthy[list(candidate.finding.columns)] = False
@@ -74,12 +77,12 @@ class UnitsAndSwaps:
             if (posterior > 0.5).any():
                 batch.replace(finding, posterior > 0.5, finding.restored(batch.values))
 
-    def _continue(self, batch: CheckedBatch, candidate: Candidate) -> None:
-        """Apply a repair in force up to the row at which its column heals, if it does."""
+    def _continue(self, batch: CheckedBatch, candidate: Candidate) -> int:
+        """Keep a repair in force or end it, and return how many of the first rows it applies to."""
         finding = candidate.finding
         gains = likelihood_ratios.of_finding(batch.reference, batch.scores, finding)
         if has_better_rival(batch, candidate, gains):
-            return
+            return 0
         healing, start = cusum(-gains.total, candidate.evidence)
         stop = len(batch)
         if healing > CHANGE_POINT_COST:
@@ -96,9 +99,7 @@ class UnitsAndSwaps:
             self.past = [*others[-MAX_REMEMBERED:], finding]
         else:
             self.active.append(candidate._replace(evidence=healing))
-        if stop:
-            batch.replace(finding, batch.rows_between(0, stop), finding.restored(batch.values))
-            batch.open[list(finding.columns)] = False
+        return stop
 
     def _search(self, batch: CheckedBatch) -> None:
         """Start the repair with the most evidence, and look again, until none has enough."""
@@ -117,8 +118,10 @@ class UnitsAndSwaps:
             if not proven:
                 return
             best = best_of(batch, proven)
-            start = first_broken_row(batch, best.finding)
-            restored = best.finding.restored(batch.values)
-            batch.replace(best.finding, batch.rows_between(start), restored)
-            batch.open[list(best.finding.columns)] = False
+            _repair(batch, best.finding, batch.rows_between(first_broken_row(batch, best.finding)))
             self.active.append(best._replace(evidence=0.0))
+
+
+def _repair(batch: CheckedBatch, finding: Finding, rows: np.ndarray) -> None:
+    batch.replace(finding, rows, finding.restored(batch.values))
+    batch.open[list(finding.columns)] = False
