@@ -112,6 +112,14 @@ def test_a_state_without_ids_or_labels_holds_none_either(made, tmp_path):
     assert not leaks(tmp_path, LATER, [*IDENTIFYING, "plan", "employer", "spend"])
 
 
+def test_people_who_slip_into_another_column_are_not_stored(made, tmp_path):
+    rows = LATER.drop(columns="left")
+    live = tabtide.deploy(made, tmp_path)
+    live.step(rows)
+    live.step(rows.assign(plan=rows["email"]))
+    assert not leaks(tmp_path, LATER, ["email"])
+
+
 def test_a_state_with_ids_and_labels_holds_features_but_no_names(made, tmp_path):
     rows = LATER.assign(order=range(len(LATER)))
     live = tabtide.deploy(made, tmp_path, id="order")
