@@ -1,6 +1,6 @@
 """The command that scores the methods once labels have arrived."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -44,7 +44,7 @@ def evaluate(
 
     model = options.open_model(model_dir, estimator, device)
     mappings = [each for each in method or () if each.startswith("{")]
-    given = {
+    given: dict[str, Any] = {
         "objective": objective,
         "imputer": options.value(imputer) if imputer else None,
         "rename": options.pairs(rename),
