@@ -57,7 +57,6 @@ def first_example(tmp_path_factory):
 @pytest.mark.parametrize(
     "page",
     [
-        "README.md",
         "docs/usage.md",
         pytest.param("tests/released/0.1.0/readme.md", marks=pytest.mark.ray),
         "tests/released/0.1.0/usage.md",
@@ -65,7 +64,13 @@ def first_example(tmp_path_factory):
 )
 def test_a_guide_runs_from_start_to_end(page, cli):
     names = run_blocks(page, cli, {})
-    assert names["adapter"].rows_seen >= len(names["new"])
+    assert names["adapter"].rows_seen == len(names["new"])
+
+
+def test_the_readme_shows_a_repair_and_a_gain(cli):
+    history = run_blocks("README.md", cli, {})["live"].history()
+    assert ["disea" in alerts for alerts in history["alerts"]] == [False, False, True, True]
+    assert (history["macro_f1"] > history["unadapted_macro_f1"]).all()
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import atexit
 import gc
 import logging
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -37,10 +38,13 @@ app.command()(sweep.sweep)
 app.command()(experiments.report)
 app.command()(prompt.prompt)
 app.command("list")(listing.list_names)
-for command in (deployment.learn, deployment.history, deployment.undo, serve.serve):
-    app.command(rich_help_panel="In production")(command)
-for command in (submit.submit, submit.status, submit.logs, submit.stop, submit.fetch):
-    app.command(rich_help_panel="On a cluster")(command)
+_PANELS: dict[str, list[Callable[..., None]]] = {
+    "In production": [deployment.learn, deployment.history, deployment.undo, serve.serve],
+    "On a cluster": [submit.submit, submit.status, submit.logs, submit.stop, submit.fetch],
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
 
 
 def main() -> None:
