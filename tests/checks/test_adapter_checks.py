@@ -105,6 +105,18 @@ def test_a_fault_never_enters_the_reference(repair):
     np.testing.assert_allclose(broken.checks.reference.shares, healthy.checks.reference.shares)
 
 
+def test_late_labels_of_broken_rows_teach_what_those_of_healthy_rows_would(wrapped):
+    labels = orders(512, seed=2, start=SOURCE_ROWS).y + 1
+    answers = []
+    for table in (NEW, IN_CENTS):
+        adapter = tabtide.adapt(wrapped)
+        adapter.step(table)
+        adapter.learn(table.assign(y=labels))
+        answers.append(adapter.predict(NEW).prediction)
+    np.testing.assert_allclose(*answers, atol=1e-6)
+    assert (answers[1] - wrapped.predict(NEW).prediction).mean() > 0.5
+
+
 def test_a_restored_state_goes_on_as_the_first_would():
     first, second = Stream(), Stream(healthy=0)
 

@@ -32,7 +32,7 @@ MIN_BLAME = 0.1
 """The difference in misfit that tells which of two columns is the broken one."""
 
 
-class Block(NamedTuple):
+class BlockStatistics(NamedTuple):
     """For each column, statistics of about the latest `BLOCK_ROWS` sampled rows."""
 
     shift: np.ndarray
@@ -112,7 +112,7 @@ class NoisyColumns:
         self.sums = decay * self.sums + np.array([x.sum(axis=1), p.sum(axis=1), *products])
         self.rows, self.pairs = decay * self.rows + count, decay * self.pairs + count // 2
 
-    def _block(self, batch: CheckedBatch) -> Block:
+    def _block(self, batch: CheckedBatch) -> BlockStatistics:
         relations = batch.reference.relations
         x, p, xx, pp, xp = self.sums[:5] / self.rows
         usual_explained = relations.variance[:, 0] - relations.residual_variance[:, 0]
@@ -121,7 +121,7 @@ class NoisyColumns:
         sums = batch.layout.by_column(np.array([*by_feature, self.sums[5], squared_shift]))
         variance, predicted, _, usual_variance, usual_predicted, steps = np.maximum(sums[:6], 1e-6)
         pairs = self.pairs if self.pairs >= MIN_ROWS / 4 else np.nan
-        return Block(
+        return BlockStatistics(
             shift=np.sqrt(sums[6] / usual_variance),
             variance=variance / usual_variance,
             predicted_variance=predicted / usual_predicted,
@@ -132,7 +132,9 @@ class NoisyColumns:
             autocorrelation=1 - steps / (2 * pairs * variance),
         )
 
-    def _compare(self, batch: CheckedBatch, block: Block) -> tuple[np.ndarray, np.ndarray]:
+    def _compare(
+        self, batch: CheckedBatch, block: BlockStatistics
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Masks of the columns that look like noise, and of those that look healthy."""
         reference, usual = batch.reference, block.usual_correlation
         related = usual > MIN_CORRELATION

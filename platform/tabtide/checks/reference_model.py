@@ -11,13 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tabtide.checks.column_layout import (
-    BIN_WIDTH,
-    BINS,
-    FIRST_BIN,
-    ColumnLayout,
-    Columns,
-)
+from tabtide.checks.column_layout import BIN_WIDTH, BINS, FIRST_BIN, ColumnLayout, Columns
 from tabtide.checks.relations import Relations
 from tabtide.data.privacy import MIN_ROWS
 from tabtide.data.schema import Schema
@@ -71,7 +65,9 @@ class Reference:
         self.summary = summary
         self.layout = ColumnLayout(schema, summary["layout"])
         self.source = summary["statistics"]
+        """What `statistics` gives, as means over the source's rows."""
         self.order = summary.get("order", {})
+        """What the order of the source's rows shows of each column."""
         self.recent = {name: np.zeros_like(mean) for name, mean in self.source.items()}
         self.rows_seen = 0
         self.level = np.full(self.layout.number_count, np.nan)
@@ -160,16 +156,12 @@ class Reference:
         sums = statistics(self.layout, scores, healthy)
         sums["bins"][self.layout.numbers] *= self._learnable_bins
         # What is known of a broken column waits for it to heal.
-        decays = {
-            "bins": np.where(healthy, decay, 1)[:, None],
-            "pairs": np.where(healthy, decay, 1),
-        }
-        self.recent = {
-            name: (decays.get(name, decay) * self.recent[name] + weight * sums[name]).astype(
-                mean.dtype
-            )
-            for name, mean in self.source.items()
-        }
+        of_columns = np.where(healthy, decay, 1)
+        decays = {"bins": of_columns[:, None], "pairs": of_columns}
+        updated = {}
+        for name, earlier in self.recent.items():
+            updated[name] = decays.get(name, decay) * earlier + weight * sums[name]
+        self.recent = {name: array.astype(np.float32) for name, array in updated.items()}
         self.rows_seen += rows
         numbers = self.layout.numbers
         latest = scores.features[numbers, -LEVEL_ROWS:]
@@ -228,7 +220,12 @@ class Reference:
 
 
 def statistics(layout: ColumnLayout, scores: Scores, healthy: np.ndarray) -> dict[str, np.ndarray]:
-    """Sums over the rows, from which a reference is estimated."""
+    """Sums over the rows, from which a reference is estimated.
+
+    `bins` and `digits` are counts, columns by classes. `score` holds each column's sum and count of
+    log-likelihoods. `pairs` holds its count of neighbouring pairs, the sum of their squared steps,
+    and the count of those that repeat. `moments` is as `Relations.moments` gives it.
+    """
     columns, numbers = len(healthy), layout.number_count
     bins = np.bincount((scores.bins + layout.bin_offsets).ravel(), minlength=columns * BINS)
     counted = (scores.bins >= FIRST_BIN) & healthy[:, None]
