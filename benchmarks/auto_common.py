@@ -25,11 +25,11 @@ from selections import selections
 BATCH_SIZE = 512
 
 
-def seeds(description: str | None) -> range:
+def seeds(description: str | None, default: int = 3) -> range:
     """The seeds that the command line asks for."""
     logging.disable(logging.WARNING)
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=default)
     return range(parser.parse_args().seeds)
 
 

@@ -28,7 +28,7 @@ def random_task(seed):
     weights[-1] *= 3
     p = softmax(x @ weights - rng.uniform(0, 2.5) * np.linspace(0, 1, classes), axis=1)
     y = (p.cumsum(axis=1) > rng.random((len(x), 1))).argmax(axis=1)
-    table = pd.DataFrame(x).rename(columns=str)
+    table = pd.DataFrame(x).add_prefix("x")
     estimator = LogisticRegression().fit(table[:3000], y[:3000])
     model = tabtide.wrap(estimator, validation=(table[3000:4000], y[3000:4000]))
     return model, model.encode(table[4000:]), y[4000:]

@@ -34,7 +34,8 @@ def test_the_correction_for_covariate_shift_follows_its_equations(model):
     densities = [multivariate_t(m, summary["covariance"], df=5).logpdf(x) for m in summary["means"]]
     power = (5 + summary["mean_distance"]) / (5 + x.shape[1])
     discriminant = np.log(model.prior) + power * np.transpose(densities)
-    logits = (1 - weight) * np.log(calibrated(model, rows)) + weight * discriminant
+    backbone = np.log(calibrated(model, rows)) / max(Calibration.of(model).inverse_temperature, 1)
+    logits = (1 - weight) * backbone + weight * discriminant
     expected = softmax(logits / np.sqrt(np.maximum(nearest / limit, 1))[:, None], axis=1)
 
     adapter = tabtide.adapt(model, check=False, reweight=False, track=False)
@@ -69,7 +70,7 @@ def test_the_correction_for_label_shift_follows_its_equations(model):
 
 def test_an_exact_mixture_is_recovered_and_a_truncated_one_is_refused():
     by_class = np.array([[0.5, 0.3, 0.15, 0.05], [0.05, 0.15, 0.3, 0.5]])
-    layout, rows = Layout(bins=4, numbers=0, relevance=np.empty(0)), 1e6
+    layout, rows = Layout(bins=4, numbers=0, relevance=np.empty(0), watched=np.empty(0, bool)), 1e6
 
     def sums(mix, kept=1):
         joint = np.array(mix)[:, None] * by_class * kept

@@ -42,20 +42,22 @@ class MixEstimator(Method):
         self.recent = np.empty((0, len(self.source_mix)))
 
     def step(self, rows: Rows) -> Output:
-        output, self.recent = self._correct(rows)
-        return output
+        p = self._scores(rows)
+        recent = np.vstack([self.recent, p])[-max(self.window, len(p)) :]
+        self.recent = recent[-self.window :]
+        return self._correct(p, recent)
 
     def infer(self, rows: Rows) -> Output:
-        return self._correct(rows)[0]
+        return self._correct(self._scores(rows), self.recent)
 
-    def _correct(self, rows: Rows) -> tuple[Output, np.ndarray]:
-        """The corrected batch, and the window that ends with it."""
-        p = self._scores(rows)
-        # A restored array is laid out by rows, and sums must round alike after a restart.
-        recent = np.ascontiguousarray(np.vstack([self.recent, p])[-max(self.window, len(p)) :])
-        # A pseudo-count of one source row keeps every class possible.
-        mix = normalise(len(recent) * self._estimate(recent) + self.source_mix)
-        return Output(reweight(p, mix / self.source_mix), prior=mix), recent[-self.window :]
+    def _correct(self, p: np.ndarray, recent: np.ndarray) -> Output:
+        """Apply Bayes' rule to `p`, for the class mix of the `recent` probabilities."""
+        counts = self.source_mix  # a pseudo-count of one source row keeps every class possible
+        if len(recent):
+            # A restored array is laid out by rows, and sums must round alike after a restart.
+            counts = counts + len(recent) * self._estimate(np.ascontiguousarray(recent))
+        mix = normalise(counts)
+        return Output(reweight(p, mix / self.source_mix), prior=mix)
 
     def _scores(self, rows: Rows) -> np.ndarray:
         return self.model.scores(rows)

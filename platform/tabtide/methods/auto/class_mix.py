@@ -24,6 +24,9 @@ MIN_BIN_ROWS = 5
 MIN_UPDATE_ROWS = 32
 """Smaller batches are summed until there are this many rows."""
 MIN_WEIGHT = 0.05
+ODDS_FLOOR = 1e-3
+MIN_WATCHED_SHARE = 0.1
+"""The spread of a class's log-odds counts if the class has this share of the source."""
 FULL_RELEVANCE = 0.1
 """A column counts fully if it explains this share of what the most relevant one does."""
 
@@ -54,7 +57,8 @@ class MixFeatures:
         variances[: self.numbers] = 1
         explained = mix @ (by_column / mix[:, None] - mean) ** 2 / variances
         relevance = explained / (FULL_RELEVANCE * explained.max(initial=0) + TINY)
-        return Layout(self.bins, self.numbers, np.minimum(relevance, 1) ** 2)
+        watched = np.r_[relevance[: self.numbers] > 0.5, mix >= min(MIN_WATCHED_SHARE, mix.max())]
+        return Layout(self.bins, self.numbers, np.minimum(relevance, 1) ** 2, watched)
 
     def sums(self, p: np.ndarray, dense: np.ndarray) -> MovingSums:
         """The sums over some rows: (classes, features)."""
@@ -64,10 +68,16 @@ class MixFeatures:
         classes, width = p.shape[1], self.bins
         cells = bins + width * np.arange(classes)[:, None]
         by_bin = np.bincount(cells.ravel(), p.T.ravel(), classes * width).reshape(classes, width)
-        by_class = p.T.astype(dense.dtype)
-        by_column = (by_class @ dense)[:, self.columns]
-        by_square = by_class @ dense[:, self.columns[: self.numbers]] ** 2
-        return MovingSums.of(np.concatenate([by_bin, by_column, by_square], axis=1), len(p))
+        by_column = self.column_sums(p, p, dense)
+        return MovingSums.of(np.concatenate([by_bin, by_column], axis=1), len(p))
+
+    def column_sums(self, memberships: np.ndarray, p: np.ndarray, dense: np.ndarray) -> np.ndarray:
+        """Each class's sums of the columns, of the numbers and log-odds, and of their squares."""
+        by_class = memberships.T.astype(dense.dtype)
+        log_odds = np.log((p + ODDS_FLOOR) / (1 - p + ODDS_FLOOR))
+        values = np.concatenate([dense[:, self.columns[: self.numbers]], log_odds], axis=1)
+        sums = [(by_class @ dense)[:, self.columns], by_class @ values, by_class @ values**2]
+        return np.concatenate(sums, axis=1)
 
 
 def summarise(model: Model, validation: Labelled, p: np.ndarray) -> dict[str, Any] | None:
@@ -95,7 +105,7 @@ def summarise(model: Model, validation: Labelled, p: np.ndarray) -> dict[str, An
     by_bin = features.sums(p, dense).sums[:, : features.bins]
     # The columns' means come from the labels, since `p` lacks whatever the model does not use.
     one_hot = np.eye(classes)[validation.labels]
-    by_column = features.sums(one_hot, dense).sums[:, features.bins :]
+    by_column = features.column_sums(one_hot, p, dense)
     counts = one_hot.sum(axis=0)[:, None]
     # The mean of a class with very few rows would give them away.
     overall = by_column.sum(axis=0) / len(p)
@@ -169,8 +179,7 @@ class ClassMix:
             return False
         if reference.weight < settings.probation_rows:
             return True
-        against_source = self._fit(self.latest, self.source)
-        return against_source.score_misfit > settings.reference_misfit * against_source.rows
+        return self._fit(self.latest, self.source).least_spread < settings.min_spread
 
     def _mean_score_change(self, block: MovingSums) -> float:
         """The largest squared z-score between a class's mean probability here and lately."""

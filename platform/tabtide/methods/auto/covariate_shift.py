@@ -13,6 +13,7 @@ from tabtide.data.rows import Rows
 from tabtide.methods.auto.discriminant import WEIGHTS, Discriminant
 from tabtide.methods.auto.moving_sums import MovingSums
 from tabtide.methods.auto.settings import AutoSettings
+from tabtide.models.calibration import Calibration
 from tabtide.models.model import Model
 from tabtide.models.output import softmax
 
@@ -31,6 +32,8 @@ class CovariateShift:
     """Pools the backbone with the discriminant model, and tempers the rows that lie far out."""
 
     def __init__(self, model: Model, summary: dict[str, Any], settings: AutoSettings) -> None:
+        inverse_temperature = Calibration.of(model).inverse_temperature if settings.calibrate else 1
+        self.sharpening = max(inverse_temperature, 1.0)
         self.settings, self.summary, self.prior = settings, summary, model.prior
         schema = model.schema
         self.numbers = schema.layout.numbers
@@ -72,6 +75,9 @@ class CovariateShift:
             movement = _ramp(self.gain.mean[0], settings.follow_gain, settings.follow_gain)
             distances = distances + movement * (moved - distances)
 
+        if novelty and settings.temper:
+            # Calibration may have made the model surer, on evidence from the source alone.
+            logits = logits / self.sharpening**novelty
         weight = max(
             novelty * self.blend_weight, farness * self.far_weight, movement * self.follow_weight
         )
@@ -86,7 +92,7 @@ class CovariateShift:
         """Marginalise the columns that the block lacks. Returns whether any are left."""
         present = np.ones(len(self.owners), dtype=bool)
         if rows.absent is not None:
-            present = ~rows.absent[block, self.owners].any(axis=0)
+            present &= ~rows.absent[block, self.owners].any(axis=0)
         if present.any() and (present != self.discriminant.present).any():
             self.discriminant = Discriminant(self.summary, self.prior, present)
         return bool(present.any())

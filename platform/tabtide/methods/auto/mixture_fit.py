@@ -22,12 +22,17 @@ MIN_VARIANCE = 0.02
 
 
 class Layout(NamedTuple):
-    """A row's features, in order: score bins, numbers, further indicators, squared numbers."""
+    """A row's features, in order: its score bins, its columns, some values, and their squares.
+
+    The columns are numbers and then indicators. The values are those whose spread is measured.
+    """
 
     bins: int
     numbers: int
     relevance: np.ndarray
     """From 0 to 1 for each number and indicator: how much its misfit counts."""
+    watched: np.ndarray
+    """For each of the values, whether its spread counts."""
 
 
 class MixtureFit(NamedTuple):
@@ -42,7 +47,7 @@ class MixtureFit(NamedTuple):
     score_misfit: float
     column_misfit: float
     least_spread: float
-    """The smallest ratio of a relevant number's variance to the one that the mixture has."""
+    """The smallest ratio of a watched value's variance to the one that the mixture has."""
 
     def change_from(self, weights: np.ndarray) -> float:
         """The chi-squared between the histogram of this mixture and that of other weights."""
@@ -92,14 +97,15 @@ def fit_mixture(sample: MovingSums, reference: MovingSums, layout: Layout) -> Mi
     column_squares = (observed[columns] - fitted[columns]) ** 2 / variances
     score_misfit = np.maximum(bin_errors**2 - CHANCE, 0).sum()
     column_misfit = np.maximum(column_squares - CHANCE, 0) @ layout.relevance
-    spreads = _number_variances(observed, layout) / _number_variances(fitted, layout)
-    least_spread = spreads[layout.relevance[: layout.numbers] > 0.25].min(initial=1)
+    spreads = _variances(observed[columns.stop :]) / _variances(fitted[columns.stop :])
+    least_spread = spreads[layout.watched].min(initial=1)
     return MixtureFit(weights, classes, rows, score_misfit, column_misfit, least_spread)
 
 
-def _number_variances(means: np.ndarray, layout: Layout) -> np.ndarray:
-    numbers = means[layout.bins : layout.bins + layout.numbers]
-    return means[len(means) - layout.numbers :] - numbers**2 + MIN_VARIANCE / 10
+def _variances(moments: np.ndarray) -> np.ndarray:
+    """The variances of some values, from their means followed by their mean squares."""
+    means, mean_squares = moments.reshape(2, len(moments) // 2)
+    return mean_squares - means**2 + MIN_VARIANCE / 10
 
 
 def _stabilised(shares: np.ndarray, rows: float | np.ndarray) -> np.ndarray:

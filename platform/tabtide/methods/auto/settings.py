@@ -65,9 +65,7 @@ class AutoSettings:
     """The same for the columns, against the source."""
     run_tolerance: NonNegative = 0.8
     """The same for the columns against the long run, on which the model may be miscalibrated."""
-    reference_misfit: NonNegative = 0.06
-    """Rows are no run if their scores misfit the source's by this much for each row."""
-    min_spread: Share = 0.35
-    """Nor are they if a number has less than this share of the variance that it should have."""
+    min_spread: Share = 0.45
+    """Rows are a slice if a number or a score has less than this share of its expected variance."""
     probation_rows: NonNegative = 1024
     """No class mix is corrected for this many rows after one was contradicted."""
