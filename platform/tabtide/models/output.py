@@ -74,7 +74,7 @@ class Output(NamedTuple):
         table = {"prediction": target.decode(self.predictions)}
         for code, name in enumerate(target.classes):
             table[f"p_{name}"] = self.scores[:, code].astype(float)
-        return pd.DataFrame({**table, **self.columns}, index=index)
+        return pd.DataFrame({**table, **self.columns}, index=index, copy=False)
 
 
 def _concatenate(arrays: Sequence[np.ndarray]) -> np.ndarray:
