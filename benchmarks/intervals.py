@@ -9,7 +9,8 @@ deviation; lower is better.
 MAPIE's adaptive conformal inference is calibrated on the validation rows, and gets every label at
 the same delay: it adapts its level, and then renews its scores. It runs on the first seed, as it is
 slow, around the unadapted predictions and around the very predictions that `auto` served. Each
-stream gets the better of two step sizes. It needs `pip install mapie`.
+stream gets the better of two step sizes, and an infinite bound is brought in to the largest
+residual that MAPIE holds. It needs `pip install mapie`.
 """
 
 import argparse
@@ -60,7 +61,10 @@ def mapie_bounds(
     mapie = TimeSeriesRegressor(identity, method="aci", cv="prefit").fit(*arrays(validation))
     steps, parts = delayed_labels.steps(target), []
     for number, step in enumerate(steps):
-        parts.append(mapie.predict(arrays(step)[0], confidence_level=COVERAGE)[1][:, :, 0])
+        centres = arrays(step)[0]
+        _, bounds = mapie.predict(centres, confidence_level=COVERAGE, allow_infinite_bounds=True)
+        residuals = mapie.conformity_scores_
+        parts.append(bounds[:, :, 0].clip(centres + residuals.min(), centres + residuals.max()))
         if 0 < number < len(steps) - 1:
             labelled = steps[number - 1]
             mapie.adapt_conformal_inference(*arrays(labelled), step_size, COVERAGE)
@@ -119,7 +123,7 @@ def main() -> None:
     parser.add_argument("--no-mapie", action="store_true")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
-    warnings.filterwarnings("ignore", category=UserWarning)
+    warnings.filterwarnings("ignore", module="mapie")
     results = []
     for seed in range(arguments.seeds):
         for name in streams.STREAMS:

@@ -75,10 +75,11 @@ def test_the_last_label_of_an_id_counts():
 def test_equal_rows_are_told_from_a_repeat(log):
     window = LabelWindow(100)
     serve(log, [1, 1], prediction=10)
-    assert window.add(join(log, [1, 1], [0, 1]), {}).all()
-    assert not window.add(join(log, [1, 1], [0, 1]), {}).any()
+    assert window.add(join(log, [1, 1], [0, 1]), {}) == (2, 0)
+    assert window.add(join(log, [1, 1], [0, 1]), {}) == (0, 0)
+    assert window.add(join(log, [1, 1], [0, 2]), {}) == (0, 1)
     serve(log, [1], prediction=10)
-    assert window.add(join(log, [1], [1]), {}).all()
+    assert window.add(join(log, [1], [1]), {}) == (1, 0)
     assert len(window) == 3
 
 

@@ -64,7 +64,7 @@ class LabelledScores:
 
     def add(self, feedback: Feedback, **arrays: np.ndarray) -> bool:
         """Store labels with arrays for their rows. True if it is time to call `renew`."""
-        self._changes += int(self.window.add(feedback, arrays, outcomes=arrays.keys()).sum())
+        self._changes += sum(self.window.add(feedback, arrays, outcomes=arrays.keys()))
         return self._changes >= MIN_LABELS
 
     def renew(self, scores: np.ndarray, covered: np.ndarray) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,13 @@ class Feedback:
     answered just before it got this label, and `positions` is an estimate."""
 
 
+class Changes(NamedTuple):
+    """How many labels were added to a window, and how many replaced another."""
+
+    new: int
+    corrected: int
+
+
 class LabelWindow(RowBuffer):
     """The labelled rows that are latest in the stream, each held once with its latest label."""
 
@@ -38,8 +46,8 @@ class LabelWindow(RowBuffer):
 
     def add(
         self, feedback: Feedback, arrays: Mapping[str, np.ndarray], outcomes: Collection[str] = ()
-    ) -> np.ndarray:
-        """Store the labels, with these arrays for their rows. Mark the rows that were news.
+    ) -> Changes:
+        """Store the labels, with these arrays for their rows.
 
         The window holds `keys`, `positions` and `labels` beside `arrays`. A correction replaces
         the label and the arrays named in `outcomes`, and a repeat changes nothing.
@@ -64,7 +72,7 @@ class LabelWindow(RowBuffer):
         # Rows are dropped a tenth at a time, so that one label does not copy the whole window.
         if len(self) > self.limit + self.limit // 10:
             self.keep(self.in_order()[-self.limit :])
-        return new | corrected
+        return Changes(int(new.sum()), int(corrected.sum()))
 
     def in_order(self) -> np.ndarray:
         """The window's rows from the oldest to the latest, however their labels arrived."""

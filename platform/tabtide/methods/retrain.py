@@ -61,7 +61,7 @@ class PeriodicRetraining(Method):
         return Output(scores)
 
     def learn(self, feedback: Feedback) -> None:
-        self.changes += int(self.window.add(feedback, {"cells": feedback.rows.cells}).sum())
+        self.changes += sum(self.window.add(feedback, {"cells": feedback.rows.cells}))
         if self.changes >= self.every:
             self.booster = self._fit()
             self.changes = 0

@@ -91,9 +91,9 @@ class LateLabels:
         names = {"model_scores", "adapted_scores", "expert_scores"} & feedback.served.keys()
         served = {name: feedback.served[name] for name in sorted(names)}
         cells = compact(feedback.rows.cells)
-        changes = int(self._window.add(feedback, {"cells": cells, **served}).sum())
-        self._changes_since_fit += changes
-        self._changes_since_weights += changes
+        changes = self._window.add(feedback, {"cells": cells, **served})
+        self._changes_since_fit += sum(changes)
+        self._changes_since_weights += sum(changes)
         new_class = feedback.served["scores"].shape[1] > self._outputs
         self._outputs = feedback.served["scores"].shape[1]
         if self._changes_since_weights < MIN_LABELS and not (new_class and self._experts):
@@ -105,7 +105,7 @@ class LateLabels:
             return
         share = REFIT_SHARE * min(len(order) / self._window.limit, 1)
         stale = self._changes_since_fit >= share * len(order)
-        if stale or new_class or self._experts is None:
+        if stale or new_class or changes.corrected >= MIN_LABELS or self._experts is None:
             if "expert_scores" not in self._window.names:
                 self._score_held_out(order)
             self._experts = self._fit_experts(order)

@@ -76,10 +76,10 @@ class LinearModel:
 
 def independent_share(labels: np.ndarray) -> float:
     """What a label is worth if classes come in runs: the runs, over those of a random order."""
-    runs = 1 + np.count_nonzero(np.diff(labels))
+    runs = 1 + int(np.count_nonzero(np.diff(labels)))
     shares = np.bincount(labels) / len(labels)
-    expected_runs = 1 + len(labels) * (1 - shares @ shares)
-    return float(min(runs / expected_runs, 1))
+    expected_runs = 1 + len(labels) * float(1 - shares @ shares)
+    return min(runs / expected_runs, 1.0)
 
 
 def huber_ridge(
