@@ -7,6 +7,7 @@ from orders import SUMMARIES, Stream, encode
 from tabtide.checks import reference
 from tabtide.checks.drift import ColumnDrift, describe_moved
 from tabtide.checks.fault_check import FaultCheck
+from tabtide.checks.spelling import abbreviates
 from tabtide.data.rows import Rows
 from tabtide.data.source import Source
 
@@ -29,6 +30,30 @@ DRIFTS = {
 def test_drift_is_no_fault(drift, summaries):
     stream = Stream(summaries=summaries)
     assert stream.checks.scan(encode(DRIFTS[drift](stream.next(6000)))) == []
+
+
+def test_a_stream_of_another_shop_with_its_own_regions_is_not_recoded():
+    stream = Stream(healthy=0)
+    table = stream.next(3000)
+    table = table[table.y > 0.3]
+    table["region"] = table.region.map({"north": "Kent", "south": "Fife", "east": "Avon"})
+    assert stream.checks.scan(encode(table)) == []
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "alike"),
+    [
+        ("M", "Male", True),
+        ("NY", "New York", True),
+        ("plan_basic", "Basic", True),
+        ("male", "female", False),
+        ("3", "305", False),
+        ("store 1", "store 12", False),
+        ("Plan A", "Plan B", False),
+    ],
+)
+def test_only_abbreviations_count_as_the_same_level(first, second, alike):
+    assert abbreviates(first, second) == abbreviates(second, first) == alike
 
 
 def test_small_batches_of_healthy_rows_raise_no_alert():

@@ -56,7 +56,8 @@ class CategorySwaps:
         now_known = ~np.isnan(exchanged) & np.isnan(given)
         is_certain = now_known.any(axis=0) & np.isnan(given).all(axis=0)
         is_healthy = (np.isnan(exchanged) & ~np.isnan(given)).any(axis=0) & ~now_known.any(axis=0)
-        if is_certain.sum() >= MIN_CERTAIN_ROWS:
+        certain = np.flatnonzero(is_certain)
+        if len(certain) >= MIN_CERTAIN_ROWS and is_certain[certain[0] : certain[-1]].mean() > 0.5:
             self.evidence[pair] = 0.0 if is_healthy[-1] else MAX_EVIDENCE
             _exchange(batch, pair, ~is_healthy, exchanged)
             return

@@ -94,7 +94,7 @@ def weigh(batch: CheckedBatch, candidate: Candidate) -> Candidate:
     of_slowness = margins.for_slow_columns(batch, finding, start, slowness)
     # The fewer independent rows there are, the more an unlikely repair owes to chance.
     of_slowness += 2 * slowness**2 * candidate.margin
-    if not batch.reference.summary["from_rows"]:
+    if not batch.reference.knows_values_of(finding.columns[0]):
         margin += 3 * candidate.margin
     margin += max(left + of_slowness - jump, -margins.BASE / 2)
     increments = (gains.total - margin * gains.changed) * (1 - 0.6 * slowness)

@@ -13,7 +13,7 @@ GAIN_SCALE = 3.0
 OUT_OF_RANGE_GAIN = 2.5
 """The further gain of a conversion that brings a value back from far outside a stable range."""
 MAX_SURPRISE = 8.0
-ROUNDING_COST = (0.3, 2.5)
+ROUNDING_COST = (0.8, 2.5)
 """The most that converted values lose by lying off the grid, since they may have been rounded:
 in a column with no autocorrelation, and in a fully autocorrelated one, whose rows prove less."""
 

@@ -10,7 +10,7 @@ from tabtide.checks import level_matching
 from tabtide.checks.batch import CheckedBatch
 from tabtide.checks.column_layout import EMPTY, FIRST_BIN
 from tabtide.checks.finding import Finding
-from tabtide.checks.reference_model import BLOCK_ROWS, MEMORY_ROWS
+from tabtide.checks.reference_model import BLOCK_ROWS
 from tabtide.data.columns import scalar
 from tabtide.data.privacy import MIN_ROWS, is_personal
 
@@ -20,6 +20,7 @@ MIN_SHARE = 0.03
 MIN_PERMUTED_DISTANCE = 0.25
 """The total variation distance at which known levels may have been permuted."""
 MIN_PERMUTED_ROWS = BLOCK_ROWS // 2
+MAX_OTHER_SURPRISE = 0.25
 MAX_NAMES = 32
 
 Codes = dict[Any, int]
@@ -128,23 +129,22 @@ class RecodedLevels:
         levels = np.setdiff1d(np.flatnonzero(is_gone), list(mapping.values()))[:MAX_NAMES]
 
         # Levels that come and go, as seasons do, are mapped by their spelling alone.
-        is_steady = self._steady_levels(batch, column)
+        lost = vanished & self._steady_levels(batch, column)
+        more_unknown = self.counts[line, EMPTY] / rows - usual[EMPTY]
+        is_replaced = lost.any() and more_unknown > 0.4 * usual[lost].sum()
+        if is_replaced and not _has_held(batch, column, lost):
+            # A stream that starts with other levels may be of another group of rows.
+            others = np.delete(batch.marginal_surprise, column)
+            is_replaced = lost.sum() > 1 and others.max(initial=0) < MAX_OTHER_SURPRISE
         costs = np.full((len(names), len(levels)), 2 * level_matching.MAX_COST)
-        steady = is_steady[FIRST_BIN + levels]
-        if steady.any() and vanished.any():
+        if is_replaced:
             of_shares = level_matching.share_costs(batch, column, shares, levels, rows)
             of_relations = level_matching.relation_costs(batch, column, written, names, levels)
-            costs = np.where(steady, of_shares + of_relations, costs)
+            costs = np.where(lost[FIRST_BIN + levels], of_shares + of_relations, costs)
         costs += level_matching.spelling_costs(names, [known[level] for level in levels])
         pairs = level_matching.clear_pairs(costs)
         mapping = mapping | {names[name]: int(levels[level]) for name, level in pairs.items()}
 
-        lost = vanished & is_steady
-        more_unknown = self.counts[line, EMPTY] / rows - usual[EMPTY]
-        is_replaced = lost.any() and more_unknown > 0.4 * usual[lost].sum()
-        if batch.reference.rows_seen < MEMORY_ROWS // 2:
-            # At the start of a stream, one new level may be a new group of rows.
-            is_replaced = is_replaced and min(lost.sum(), (shares >= MIN_SHARE).sum()) >= 2
         if mapping:
             self.renames = self.renames | {column: mapping}
             _apply(batch, column, written, mapping)
@@ -194,6 +194,12 @@ class RecodedLevels:
         if mapping:
             self.permutations[column] = mapping
             _apply(batch, column, written, mapping)
+
+
+def _has_held(batch: CheckedBatch, column: int, bins: np.ndarray) -> bool:
+    """Whether the healthy stream has held these levels, about as often as the source did."""
+    recent, source = batch.reference.recent["bins"][column], batch.reference.source["bins"][column]
+    return bool(recent.sum() > 0.2 and recent[bins].sum() > 0.5 * recent.sum() * source[bins].sum())
 
 
 def _written(batch: CheckedBatch, column: int) -> np.ndarray:

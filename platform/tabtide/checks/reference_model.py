@@ -79,6 +79,10 @@ class Reference:
         """Whether it rests on real rows, and not only on the schema."""
         return bool(self.summary["from_rows"] or self.rows_seen >= MEMORY_ROWS)
 
+    def knows_values_of(self, column: int) -> bool:
+        """Whether the source's rows are known, and more than a few are neither zero nor empty."""
+        return bool(self.summary["from_rows"] and self.source["score"][1, column] >= 0.02)
+
     def state_dict(self) -> dict[str, Any]:
         """The decayed sums over the healthy stream."""
         return {"recent": dict(self.recent), "level": self.level, "rows_seen": self.rows_seen}

@@ -29,8 +29,10 @@ def abbreviates(first: str, second: str) -> bool:
     short, long = sorted((words(first), words(second)), key=lambda name: len("".join(name)))
     if not short:
         return False
-    initials = "".join(word[0] for word in long)
-    if "".join(short) in ("".join(long), initials):
+    if "".join(short) == "".join(long):
+        return True
+    has_initials = len(long) > 1 and "".join(long).isalpha()
+    if has_initials and "".join(short) == "".join(word[0] for word in long):
         return True
     if len(long) == 1:
         return is_among(short[0], long, min_stem=1) and len(short) == 1
