@@ -12,7 +12,7 @@ from tabtide import storage
 pytestmark = pytest.mark.ray
 
 
-def test_a_killed_run_leaves_nothing_behind_and_resumes(job, local, site, tmp_path):
+def test_a_killed_run_leaves_nothing_behind_and_resumes(job, local, site, tmp_path, request):
     out, home = tmp_path / "out", tmp_path / "home"
     home.mkdir()
     storage.write_yaml(tmp_path / "job.yaml", job | {"models": str(local / "models")})
@@ -29,10 +29,7 @@ def test_a_killed_run_leaves_nothing_behind_and_resumes(job, local, site, tmp_pa
             assert gcs.environ()["RAY_AUTH_MODE"] == "token"
         finally:
             driver.kill()
-    try:
-        until(lambda: not alive(processes))
-    finally:
-        kill(processes)
+    request.addfinalizer(lambda: kill(processes))
     assert {host.is_loopback for host in addresses} == {True}
     assert not list(out.glob("runs/*/result.json"))
 
@@ -47,3 +44,4 @@ def test_a_killed_run_leaves_nothing_behind_and_resumes(job, local, site, tmp_pa
     assert driver.returncode == 0
     assert_same_predictions(out, local)
     assert not list(home.iterdir())
+    until(lambda: not alive(processes))  # last, since two of Ray's agents take a minute to give up

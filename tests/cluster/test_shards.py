@@ -24,7 +24,7 @@ def write_shards(frame, folder, ends):
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(shards, "PIECE_ROWS", 1000)
+    monkeypatch.setattr("tabtide.deployment.table_predictor.PIECE_ROWS", 1000)
     monkeypatch.setattr(windows, "WINDOW_ROWS", 1500)
 
 

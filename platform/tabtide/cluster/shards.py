@@ -8,11 +8,9 @@ import pandas as pd
 
 from tabtide.data.files.reading import read_pieces
 
-PIECE_ROWS = 16_384
-
 
 def stream(
-    folder: str | PathLike[str], rows: int = PIECE_ROWS, text: Collection[str] = ()
+    folder: str | PathLike[str], rows: int = 16_384, text: Collection[str] = ()
 ) -> Iterator[pd.DataFrame]:
     """Yield a folder's table in pieces of `rows` rows, with the columns in `text` verbatim."""
     return read_pieces(Path(folder), rows, text=text)

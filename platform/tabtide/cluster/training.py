@@ -18,6 +18,7 @@ from tabtide.data.windows import Windows
 from tabtide.errors import TabtideError
 from tabtide.experiments.executor import limited_threads
 from tabtide.models import BACKBONES, devices
+from tabtide.models.backbone import Backbone
 from tabtide.models.distributed import DistributedContext
 from tabtide.models.model import Model
 from tabtide.registry import as_entry
@@ -66,14 +67,22 @@ def train_on_ray(training: TrainingTask, workers: int, device: str | None = None
     if device is not None and devices.gpu_number(backbone, device):
         raise TabtideError(f"Ray gives each worker its GPU, so ask for 'cuda', not {device!r}.")
     with connect(cpus=workers):
-        if device is None and devices.choose_device(backbone) != "cpu":
-            device = "cuda" if ray.cluster_resources().get("GPU", 0) >= workers else "cpu"
-            if device == "cpu":
-                log.warning("There is no GPU for each of %d workers, so all use CPUs.", workers)
-        resources = WorkerResources(gpus=int(str(device).startswith("cuda")))
+        on_gpus = _has_gpus_for(backbone, workers) if device is None else str(device) != "cpu"
+        resources = WorkerResources(gpus=1 if on_gpus else 0)
         [(_, model)] = train_models([("", training)], resources, workers)
-    devices.place(model.backbone, None if resources.gpus else device)
+    devices.place(model.backbone, None if on_gpus else device)
     return model
+
+
+def _has_gpus_for(backbone: Backbone, workers: int) -> bool:
+    gpus = ray.cluster_resources().get("GPU", 0)
+    if not gpus or not devices.can_use_gpu(backbone):
+        return False
+    if len(ray.nodes()) == 1 and not devices.gpu_count():
+        return False  # Ray also counts a GPU whose driver is too old for torch
+    if gpus < workers:
+        log.warning("There are only %d GPUs for %d workers, so all use CPUs.", gpus, workers)
+    return gpus >= workers
 
 
 def train_on_worker(
