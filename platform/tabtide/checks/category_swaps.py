@@ -92,7 +92,8 @@ def _suspects(batch: CheckedBatch) -> list[int]:
 
 def _may_be_exchanged(batch: CheckedBatch, pair: Pair) -> bool:
     """Whether both hold unknown cells or they share levels, judged without reading them again."""
-    if np.isnan(batch.values[list(pair)]).any(axis=1).all():
+    unknown_cells = np.isnan(batch.values[list(pair)]).sum(axis=1)
+    if unknown_cells.min() >= min(MIN_CERTAIN_ROWS, len(batch) / 2):
         return True
     first, second = batch.layout.columns[pair[0]], batch.layout.columns[pair[1]]
     return first.levels[0] in second.codes or second.levels[0] in first.codes

@@ -126,7 +126,8 @@ class RecodedLevels:
         usual = batch.reference.shares[column]
         is_overdue = self.unseen_rows[line] * usual >= MIN_EXPECTED_CELLS
         is_gone = (vanished | is_overdue | (self.counts[line] < 1))[FIRST_BIN:][: len(known)]
-        levels = np.setdiff1d(np.flatnonzero(is_gone), list(mapping.values()))[:MAX_NAMES]
+        is_gone[list(mapping.values())] = False
+        levels = np.flatnonzero(is_gone)[:MAX_NAMES]
 
         # Levels that come and go, as seasons do, are mapped by their spelling alone.
         lost = vanished & self._steady_levels(batch, column)
@@ -143,6 +144,8 @@ class RecodedLevels:
             costs = np.where(lost[FIRST_BIN + levels], of_shares + of_relations, costs)
         costs += level_matching.spelling_costs(names, [known[level] for level in levels])
         pairs = level_matching.clear_pairs(costs)
+        if pairs and _are_personal(names):
+            pairs = {}
         mapping = mapping | {names[name]: int(levels[level]) for name, level in pairs.items()}
 
         if mapping:
@@ -162,12 +165,13 @@ class RecodedLevels:
         counts.update(written[batch.sample][np.isnan(batch.scores.values[column])].tolist())
         del counts[None]
         commonest = dict((+counts).most_common(MAX_NAMES))
-        # Rare names are stored only where batches are too small for any name to be common.
-        least = MIN_ROWS if len(batch) >= MIN_PERMUTED_ROWS else 0
-        stored = {name: count for name, count in commonest.items() if count >= least}
-        if stored.keys() - earlier.keys() and is_personal(pd.Series(list(counts), dtype=object)):
-            return {}  # as when a shifted file puts people's addresses into the column
-        self.name_counts[column] = stored
+        # A full block needs no earlier counts, so only small batches store any.
+        if decay > 0:
+            least = MIN_ROWS if len(batch) >= MIN_PERMUTED_ROWS else 0
+            stored = {name: count for name, count in commonest.items() if count >= least}
+            if stored.keys() - earlier.keys() and _are_personal(list(counts)):
+                return {}
+            self.name_counts[column] = stored
         return {name: float(count) for name, count in commonest.items()}
 
     def _steady_levels(self, batch: CheckedBatch, column: int) -> np.ndarray:
@@ -194,6 +198,11 @@ class RecodedLevels:
         if mapping:
             self.permutations[column] = mapping
             _apply(batch, column, written, mapping)
+
+
+def _are_personal(names: list[Any]) -> bool:
+    """Whether names must not be stored, as when a shifted file puts addresses in a category."""
+    return is_personal(pd.Series(names, dtype=object))
 
 
 def _has_held(batch: CheckedBatch, column: int, bins: np.ndarray) -> bool:
