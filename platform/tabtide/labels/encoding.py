@@ -1,13 +1,21 @@
 """Encode the labels that a user sends, which may be empty or name a class that is new."""
 
+import difflib
+import logging
+
 import numpy as np
 import pandas as pd
 
 from tabtide.data.columns import Codes, Scalar, scalar
+from tabtide.data.privacy import MIN_ROWS
 from tabtide.data.source import unlabelled
 from tabtide.data.target import Target
 from tabtide.errors import TabtideError, listing
 
+log = logging.getLogger(__name__)
+
+MIN_SIMILARITY = 0.75
+"""A rare label that is this like the name of a class, by difflib's ratio, is a misspelling."""
 MAX_NEW_CLASSES = 20
 """Or as many as the model has, if that is more. Beyond it, the labels are of some other column."""
 
@@ -26,7 +34,7 @@ def encode_labels(
     """Encode labels for a model's target, to which earlier labels have added `new_classes`.
 
     Returns:
-        The positions of the labels that are not empty, their class codes or standardised values,
+        The positions of the labels that can be used, their class codes or standardised values,
         and all the new classes so far.
     """
     known = np.flatnonzero(~unlabelled(labels))
@@ -40,7 +48,9 @@ def encode_labels(
 
     classes = [*target.classes, *new_classes]
     codes = Codes(classes).of(labels)
-    unseen = labels[np.isnan(codes)].unique()
+    kept = ~labels.isin(_misspellings(labels[np.isnan(codes)], classes)).to_numpy()
+    known, labels, codes = known[kept], labels[kept], codes[kept]
+    unseen = labels[np.isnan(codes)].unique().tolist()
     limit = len(target.classes) + max(MAX_NEW_CLASSES, len(target.classes))
     for value in unseen:
         if np.isnan(Codes(classes)[value]):
@@ -51,10 +61,24 @@ def encode_labels(
     recoded = added > 1 and np.isnan(codes).all()
     if recoded or len(classes) > limit:
         raise TabtideError(
-            f"The labels ({listing(list(unseen), most=5)}) are not the classes of {target.name!r} "
+            f"The labels ({listing(unseen, most=5)}) are not the classes of {target.name!r} "
             f"({listing(target.classes, most=5)}). Nothing was learnt: spell them as the source "
             "did. A few new classes are taken when they come beside known ones."
         )
     if added:
         codes = Codes(classes).of(labels)
     return known, codes.astype(np.int64), classes[len(target.classes) :]
+
+
+def _misspellings(unseen: pd.Series, classes: list[Scalar]) -> list[str]:
+    """The rare labels that are nearly the name of a class. Numbered classes all look alike."""
+    names = [name for name in classes if isinstance(name, str)]
+    found = []
+    for value, count in unseen.value_counts().items():
+        if not isinstance(value, str) or not 0 < count < MIN_ROWS or any(map(str.isdigit, value)):
+            continue
+        nearest = difflib.get_close_matches(value, names, n=1, cutoff=MIN_SIMILARITY)
+        if nearest:
+            log.warning("Skipped the label %r, which looks like a slip for %r.", value, nearest[0])
+            found.append(value)
+    return found
