@@ -62,7 +62,7 @@ def training(engine, prompter, source, steps):
     for batch in map(tuner.batch, range(1 + steps)):
         turns.append(
             timed(tuner.step, batch, LR)
-            + timed(plain.step, prompter.labelled_completions(batch)[0])
+            + timed(plain.step, prompter.labelled_continuations(batch)[0])
         )
     ours_s, ours, plain_s, theirs = np.array(turns).T
     seconds = ours_s[1:].sum(), plain_s[1:].sum()

@@ -22,12 +22,14 @@ class PlainLoop:
         self.parameters = [p for p in network.parameters() if p.requires_grad]
         self.optimizer = torch.optim.AdamW(self.parameters, lr, BETAS, fused=True)
 
-    def step(self, completions):
+    def step(self, continuations):
         loss = self.network(
-            input_ids=padded([prompt + answer for prompt, answer in completions], 0),
-            attention_mask=padded([(1,) * len(p + a) for p, a in completions], 0),
-            labels=padded([(-100,) * len(prompt) + answer for prompt, answer in completions], -100),
-            num_items_in_batch=len(completions),
+            input_ids=padded([prompt + answer for prompt, answer in continuations], 0),
+            attention_mask=padded([(1,) * len(p + a) for p, a in continuations], 0),
+            labels=padded(
+                [(-100,) * len(prompt) + answer for prompt, answer in continuations], -100
+            ),
+            num_items_in_batch=len(continuations),
             use_cache=False,
         ).loss
         loss.backward()

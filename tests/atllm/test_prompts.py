@@ -12,7 +12,7 @@ from tabtide.data.rows import Rows
 from tabtide.data.source import Source
 from tabtide.errors import TabtideError
 from tabtide.models.atllm.augmentation import augmented, for_validation, originals
-from tabtide.models.atllm.prefix_tree import Completion, build_trees
+from tabtide.models.atllm.prefix_tree import Continuation, build_trees
 from tabtide.models.atllm.pretrained import PretrainedModel
 from tabtide.models.atllm.prompts import PromptTokenizer
 from tabtide.models.atllm.templates import GRADES, Template
@@ -154,31 +154,33 @@ def tokens(most):
 
 
 @settings(max_examples=15, derandomize=True, database=None, deadline=None)
-@given(st.lists(st.builds(Completion, tokens(120), tokens(3)), min_size=1), st.integers(1, 3))
+@given(st.lists(st.builds(Continuation, tokens(120), tokens(3)), min_size=1), st.integers(1, 3))
 def test_answers_in_a_tree_are_as_likely_as_in_sequences_of_their_own(
-    network, completions, workers
+    network, continuations, workers
 ):
-    trees = build_trees(completions, "cpu", workers)
-    in_trees = np.full(len(completions), np.nan)
+    trees = build_trees(continuations, "cpu", workers)
+    in_trees = np.full(len(continuations), np.nan)
     assert len(trees) % workers == 0
     with torch.no_grad():
         for part in trees:
             in_trees[part.indices] = part.log_likelihoods(network, "cpu", torch.float32).numpy()
-        for (prompt, answer), found in zip(completions, in_trees, strict=True):
+        for (prompt, answer), found in zip(continuations, in_trees, strict=True):
             logits = network(torch.tensor([prompt + answer])).logits[0, len(prompt) - 1 : -1]
             expected = logits.log_softmax(dim=-1)[range(len(answer)), answer].sum()
             assert found == pytest.approx(expected.item(), abs=1e-3)
 
 
-def test_what_completions_share_is_read_once():
+def test_what_continuations_share_is_read_once():
     prompts = [(1, 2, 3, 4), (1, 2, 3, 4), (1, 2, 5)]
     [only] = build_trees(
-        [Completion(p, answer) for p in prompts for answer in [(6,), (7, 8)]], "cpu"
+        [Continuation(p, answer) for p in prompts for answer in [(6,), (7, 8)]], "cpu"
     )
     assert [token for token, _ in only.nodes] == [1, 2, 3, 4, 7, 5, 7]
 
 
 def test_a_long_row_is_not_parted_from_its_copies():
     rows = [(first, *range(600)) for first in range(3)]
-    completions = [Completion((*row[:kept], 999), (1,)) for row in rows for kept in (200, 400, 601)]
-    assert sum(len(part.nodes) for part in build_trees(completions, "cpu")) <= 3 * 604
+    continuations = [
+        Continuation((*row[:kept], 999), (1,)) for row in rows for kept in (200, 400, 601)
+    ]
+    assert sum(len(part.nodes) for part in build_trees(continuations, "cpu")) <= 3 * 604

@@ -87,8 +87,8 @@ class FineTuner:
 
     def _local_losses(self, batch: TrainingBatch) -> Iterator[Tensor]:
         """The weighted negative log-likelihood of each of this worker's prefix trees."""
-        completions, weights = self.tokenizer.labelled_completions(batch)
-        trees = build_trees(completions, self.distributed.device, self.distributed.size)
+        continuations, weights = self.tokenizer.labelled_continuations(batch)
+        trees = build_trees(continuations, self.distributed.device, self.distributed.size)
         for tree in trees[self.distributed.rank :: self.distributed.size]:
             likelihoods = self.engine.log_likelihoods(tree)
             yield -likelihoods @ likelihoods.new_tensor(weights[tree.indices])

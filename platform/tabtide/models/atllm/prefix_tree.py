@@ -24,7 +24,7 @@ IMBALANCE_COST = 0.1
 """The cost of one token of difference in size between trees, in tokens that are read twice."""
 
 
-class Completion(NamedTuple):
+class Continuation(NamedTuple):
     """A prompt, and an answer whose likelihood is wanted."""
 
     prompt: Tokens
@@ -38,34 +38,34 @@ class Completion(NamedTuple):
 
 @dataclass
 class PrefixTree:
-    """The tokens of some completions, with the nodes in depth-first order."""
+    """The tokens of some continuations, with the nodes in depth-first order."""
 
     indices: list[int] = field(default_factory=list)
-    """The index of each of its completions among all that `build_trees` was given."""
+    """The index of each of its continuations among all that `build_trees` was given."""
     nodes: list[tuple[int, int]] = field(default_factory=list)
     """The token and the depth of each node."""
     paths: list[list[int]] = field(default_factory=list)
-    """The nodes of each completion."""
+    """The nodes of each continuation."""
     targets: list[tuple[int, int, int]] = field(default_factory=list)
-    """For each token of an answer: its completion, the node that predicts it, and the token."""
+    """For each token of an answer: its continuation, the node that predicts it, and the token."""
 
-    def add(self, index: int, completion: Completion, shared: int) -> None:
-        """Add a completion that begins with `shared` tokens of the one before it."""
+    def add(self, index: int, continuation: Continuation, shared: int) -> None:
+        """Add a continuation that begins with `shared` tokens of the one before it."""
         path = self.paths[-1][:shared] if self.paths else []
-        for token in completion.inputs[len(path) :]:
+        for token in continuation.inputs[len(path) :]:
             self.nodes.append((token, len(path)))
             path.append(len(self.nodes) - 1)
-        predicting_nodes = path[len(completion.prompt) - 1 :]
-        for node, token in zip(predicting_nodes, completion.answer, strict=True):
+        predicting_nodes = path[len(continuation.prompt) - 1 :]
+        for node, token in zip(predicting_nodes, continuation.answer, strict=True):
             self.targets.append((len(self.indices), node, token))
         self.indices.append(index)
         self.paths.append(path)
 
     def log_likelihoods(self, network: nn.Module, device: str, dtype: torch.dtype) -> Tensor:
-        """The log-probability of each completion's answer, from one forward pass."""
+        """The log-probability of each continuation's answer, from one forward pass."""
         # An empty tree still makes a pass, since workers that shard a model must all make one.
         tokens, depths = torch.tensor(self.nodes or [(0, 0)], device=device).T
-        completions, nodes, answers = torch.tensor(self.targets or [(0, 0, 0)], device=device).T
+        continuations, nodes, answers = torch.tensor(self.targets or [(0, 0, 0)], device=device).T
         distinct_nodes, logit_rows = nodes.unique(return_inverse=True)
         logits = network(
             input_ids=tokens[None],
@@ -75,7 +75,7 @@ class PrefixTree:
             use_cache=False,
         ).logits[0]
         per_token = logits.float().log_softmax(dim=-1)[logit_rows, answers]
-        totals = per_token.new_zeros(len(self.indices) or 1).index_add(0, completions, per_token)
+        totals = per_token.new_zeros(len(self.indices) or 1).index_add(0, continuations, per_token)
         return totals[: len(self.indices)]
 
     def _attention_mask(self, device: str, dtype: torch.dtype) -> Tensor:
@@ -91,11 +91,11 @@ class PrefixTree:
 
 
 def build_trees(
-    completions: Sequence[Completion], device: str, workers: int = 1
+    continuations: Sequence[Continuation], device: str, workers: int = 1
 ) -> list[PrefixTree]:
-    """Split completions into trees of about equal size, whose number is a multiple of `workers`."""
+    """Split continuations into trees of about equal size, the same number for each worker."""
     # In sorted order, a sequence shares its longest prefix with the one before it.
-    inputs = [completion.inputs for completion in completions]
+    inputs = [continuation.inputs for continuation in continuations]
     order = sorted(range(len(inputs)), key=inputs.__getitem__)
     shared = np.array([0, *(_common_length(inputs[a], inputs[b]) for a, b in pairwise(order))])
     new_tokens = np.array([len(inputs[index]) for index in order]) - shared
@@ -113,7 +113,7 @@ def build_trees(
     for position, index in enumerate(order):
         if position in cuts:
             trees.append(PrefixTree())
-        trees[-1].add(index, completions[index], shared[position])
+        trees[-1].add(index, continuations[index], shared[position])
     while len(trees) % workers:
         trees.append(PrefixTree())
     return trees

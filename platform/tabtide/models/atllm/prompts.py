@@ -9,7 +9,7 @@ import numpy as np
 from tabtide.data.rows import Rows
 from tabtide.errors import TabtideError
 from tabtide.models.atllm.augmentation import TrainingBatch
-from tabtide.models.atllm.prefix_tree import Completion, Tokens
+from tabtide.models.atllm.prefix_tree import Continuation, Tokens
 from tabtide.models.atllm.templates import Template
 
 CACHED_TEXTS = 2**18
@@ -43,16 +43,16 @@ class PromptTokenizer:
             )
         return prompts
 
-    def labelled_completions(self, batch: TrainingBatch) -> tuple[list[Completion], np.ndarray]:
+    def labelled_continuations(self, batch: TrainingBatch) -> tuple[list[Continuation], np.ndarray]:
         """The rows with their right answers, and the weight of each in the batch's mean loss."""
         prompts = self.prompts(batch.rows, batch.order)
         soft_labels = self.template.soft_labels(batch.labels)
         rows, answers = np.nonzero(soft_labels)
-        completions = [
-            Completion(prompts[row], self.answers[answer])
+        continuations = [
+            Continuation(prompts[row], self.answers[answer])
             for row, answer in zip(rows, answers, strict=True)
         ]
-        return completions, soft_labels[rows, answers] / len(prompts)
+        return continuations, soft_labels[rows, answers] / len(prompts)
 
     def _tokenise(self, text: str) -> Tokens:
         # Splitting keeps a cell that spells a special token as ordinary text.

@@ -9,10 +9,10 @@ import torch
 
 from tabtide.data.rows import Rows
 from tabtide.errors import TabtideError
-from tabtide.models.atllm.prefix_tree import Completion, Tokens, build_trees
+from tabtide.models.atllm.prefix_tree import Continuation, Tokens, build_trees
 from tabtide.models.atllm.prompts import PromptTokenizer
 
-MAX_COMPLETIONS = 2**14
+MAX_CONTINUATIONS = 2**14
 """How many are put into prefix trees at once, which bounds memory on large tables."""
 
 
@@ -33,7 +33,7 @@ class AnswerScorer:
         """Log-probabilities of shape (rows, answers). Equal prompts are scored once."""
         prompts = self.tokenizer.prompts(rows)
         distinct = sorted(set(prompts))
-        size = MAX_COMPLETIONS // len(self.tokenizer.answers)
+        size = MAX_CONTINUATIONS // len(self.tokenizer.answers)
         starts = range(0, len(distinct), size)
         scores = np.concatenate([self._score(distinct[start : start + size]) for start in starts])
         index_of_prompt = {prompt: index for index, prompt in enumerate(distinct)}
@@ -41,10 +41,10 @@ class AnswerScorer:
 
     @torch.inference_mode()
     def _score(self, prompts: list[Tokens]) -> np.ndarray:
-        completions = [Completion(*pair) for pair in product(prompts, self.tokenizer.answers)]
+        continuations = [Continuation(*pair) for pair in product(prompts, self.tokenizer.answers)]
         device = str(self.network.device)
-        scores = np.empty(len(completions))
-        for tree in build_trees(completions, device):
+        scores = np.empty(len(continuations))
+        for tree in build_trees(continuations, device):
             likelihoods = tree.log_likelihoods(self.network, device, self.dtype)
             scores[tree.indices] = likelihoods.cpu().numpy()
         if not np.isfinite(scores).all():
