@@ -1,5 +1,6 @@
 """What only looks broken raises no alert."""
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -54,6 +55,30 @@ def test_a_stream_of_another_shop_with_its_own_regions_is_not_recoded():
 )
 def test_only_abbreviations_count_as_the_same_level(first, second, alike):
     assert abbreviates(first, second) == abbreviates(second, first) == alike
+
+
+def small_source_checks(table, rows):
+    source = Source.fit(table[:rows], table[:rows], "y", keep=table.columns.drop("y"))
+    checks = FaultCheck(source.schema, source.target, {reference.KEY: reference.prepare(source)})
+    return lambda new: checks.infer(Rows.encode(source.schema, new))[1]
+
+
+def test_columns_of_mostly_rare_levels_are_swapped_only_if_they_are():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({name: rng.zipf(1.3, 1200) for name in ("cpu", "gpu")}).astype(str)
+    table = table.assign(cpu="c" + table.cpu, gpu="g" + table.gpu, y=rng.normal(size=1200))
+    alerts, new = small_source_checks(table, 400), table[400:]
+    assert not any(alerts(new[start : start + 50]) for start in range(0, 800, 50))
+    assert [a["kind"] for a in alerts(new.assign(cpu=new.gpu, gpu=new.cpu))] == ["swap", "swap"]
+
+
+def test_a_small_source_does_not_make_sorted_categories_look_stuck():
+    rng = np.random.default_rng(0)
+    cells = rng.choice(list("badc"), (700, 15), p=[0.3, 0.2, 0.4, 0.1])
+    table = pd.DataFrame(cells).add_prefix("x").assign(y=rng.normal(size=700))
+    alerts, new = small_source_checks(table, 200), table[200:]
+    for column in table.columns.drop("y"):
+        assert alerts(new.sort_values(column)) == alerts(new[new[column] == "d"]) == []
 
 
 def test_small_batches_of_healthy_rows_raise_no_alert():

@@ -15,6 +15,8 @@ MARGIN = 0.5
 START_EVIDENCE = 15.0
 MAX_EVIDENCE = 2 * START_EVIDENCE
 """Evidence is held to this, so that a repair ends soon after the columns heal."""
+KNOWN_LEVEL_GAIN = 5.0
+"""The gain of a cell that becomes a known level, and the loss of one that ceases to be."""
 MIN_CERTAIN_ROWS = 8
 
 Pair = tuple[int, int]
@@ -66,7 +68,10 @@ class CategorySwaps:
         before = np.take_along_axis(table, layout.category_bins(given), axis=1)
         after = np.take_along_axis(table, layout.category_bins(exchanged), axis=1)
         margin = MARGIN * len(batch) if earlier < START_EVIDENCE else 0
-        evidence = earlier + (after - before).sum() - margin
+        # Where most levels are rare, "unknown" is the likeliest cell, yet no sign of a good fit.
+        recognised = np.isnan(given).astype(float) - np.isnan(exchanged)
+        gains = np.where(recognised == 0, after - before, KNOWN_LEVEL_GAIN * recognised)
+        evidence = earlier + gains.sum() - margin
         surprise_left = (batch.reference.usual[columns] - after.mean(axis=1)).max()
         fits = now_known.mean() > 0.25 or surprise_left < 0.1 + 2 / np.sqrt(len(batch))
         if evidence <= 0 or not fits:

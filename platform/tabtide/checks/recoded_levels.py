@@ -125,7 +125,8 @@ class RecodedLevels:
         shares = np.array([name_counts[name] for name in names]) / rows
         usual = batch.reference.shares[column]
         is_overdue = self.unseen_rows[line] * usual >= MIN_EXPECTED_CELLS
-        is_gone = (vanished | is_overdue | (self.counts[line] < 1))[FIRST_BIN:][: len(known)]
+        is_missed = vanished | is_overdue
+        is_gone = (is_missed | (self.counts[line] < 1))[FIRST_BIN:][: len(known)]
         is_gone[list(mapping.values())] = False
         levels = np.flatnonzero(is_gone)[:MAX_NAMES]
 
@@ -136,13 +137,20 @@ class RecodedLevels:
         if is_replaced and not _has_held(batch, column, lost):
             # A stream that starts with other levels may be of another group of rows.
             others = np.delete(batch.marginal_surprise, column)
-            is_replaced = lost.sum() > 1 and others.max(initial=0) < MAX_OTHER_SURPRISE
+            is_replaced = (
+                lost.sum() > 1
+                and usual[lost].sum() > 0.5
+                and others.max(initial=0) < MAX_OTHER_SURPRISE
+            )
         costs = np.full((len(names), len(levels)), 2 * level_matching.MAX_COST)
         if is_replaced:
             of_shares = level_matching.share_costs(batch, column, shares, levels, rows)
             of_relations = level_matching.relation_costs(batch, column, written, names, levels)
             costs = np.where(lost[FIRST_BIN + levels], of_shares + of_relations, costs)
-        costs += level_matching.spelling_costs(names, [known[level] for level in levels])
+        # Among many rare levels, some are spelt alike by chance.
+        of_spelling = level_matching.spelling_costs(names, [known[level] for level in levels])
+        if mapping or of_spelling[:, is_missed[FIRST_BIN + levels]].any():
+            costs += of_spelling
         pairs = level_matching.clear_pairs(costs)
         if pairs and _are_personal(names):
             pairs = {}

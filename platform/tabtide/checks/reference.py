@@ -106,7 +106,7 @@ def _summarise(schema: Schema, cells: np.ndarray) -> dict[str, Any]:
     scores = Reference(schema, summary).score(values)
     usual = statistics(layout, scores, healthy)["score"]
     summary["statistics"]["score"] = (usual / count).astype(np.float32)
-    return summary | {"version": VERSION, "order": _order_statistics(layout, scores)}
+    return summary | {"version": VERSION, "rows": count, "order": _order_statistics(layout, scores)}
 
 
 def _without_rare_bins(counts: np.ndarray) -> np.ndarray:

@@ -168,13 +168,23 @@ class StuckColumns:
         if -length * np.log(share) < MIN_RUN_SURPRISE:
             return False
 
-        r_squared = max(1 - relations.residual_variance[feature, 0] / variance, 1e-3)
+        if start >= MIN_RUN and _is_grouped(batch.given[column, :start]):
+            self.is_sorted[column] = True
+            return False
+
+        # R² is adjusted for the number of features, which a small source overfits.
+        source_rows = reference.summary.get("rows", np.inf)
+        unexplained = relations.residual_variance[feature, 0] / variance
+        r_squared = max(1 - unexplained / max(1 - batch.layout.related / source_rows, 1e-3), 1e-3)
         expected = r_squared * (scores.features[feature, -1] - mean)
         support = self.prediction_sum[column] / length / (expected or 1e-9)
         steps = predicted[1::2] - predicted[:-1:2]
         independence = (steps**2).sum() / (2 * max(len(steps), 1) * r_squared * variance)
         effective_rows = max(min(length, BLOCK_ROWS) * min(independence, 1), MIN_EFFECTIVE_ROWS)
-        standard_errors = abs(expected) / np.sqrt(r_squared * variance / effective_rows)
+        error = np.sqrt(
+            max(1 - unexplained, 1e-3) * variance * (1 / effective_rows + 1 / source_rows)
+        )
+        standard_errors = abs(expected) / error
 
         # A zero after many mixed rows is taken for a default, unless selection is proven.
         rows_before = reference.rows_seen - (length - len(batch))
@@ -187,6 +197,8 @@ class StuckColumns:
         is_flag = reference.order["levels"][column] <= 2
         if is_default and was_mixed and not is_flag and share < MAX_BLANK_SHARE:
             return not (standard_errors > MIN_STANDARD_ERRORS and support > 0.6)
+        if self.runs.change_share[column] < MIN_CHANGE_SHARE * (1 - share):
+            return False
         # Otherwise selection must be refuted. A default is more often the commonest value.
         needed = MIN_STANDARD_ERRORS * (1 if share >= reference.shares[column].max() else 2)
         is_refuted = abs(support) < 0.5 and (1 - max(support, 0)) * standard_errors > needed
@@ -220,6 +232,12 @@ def _is_contradicted(batch: CheckedBatch, column: int, start: int) -> bool:
         return False
     in_order = np.abs(predicted[1::2] - predicted[:-1:2]).mean() < 0.1 * deviation
     return bool(in_order and batch.reference.summary["from_rows"] and batch.moved_alone(column))
+
+
+def _is_grouped(values: np.ndarray) -> bool:
+    """Whether equal values stand together, as in a file that is sorted by a category's names."""
+    value_hashes = hashes(values)
+    return bool(np.count_nonzero(np.diff(value_hashes)) == len(np.unique(value_hashes)) - 1)
 
 
 def _ends_a_sorted_column(values: np.ndarray, start: int) -> bool:
