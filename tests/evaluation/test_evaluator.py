@@ -150,6 +150,15 @@ def test_rows_without_a_label_are_streamed_and_not_scored(model, table):
     assert scores["accuracy"] == pytest.approx((predicted == table["y"])[gaps["y"].notna()].mean())
 
 
+def test_a_table_that_is_sorted_by_its_class_is_played_shuffled(model, caplog):
+    table = make_table(3000, (0.5, 0.5), seed=4)
+    as_it_came = tabtide.evaluate(model, table, "auto", batch_size=BATCH)["accuracy"]
+    assert "sorted" not in caplog.text
+    exported = tabtide.evaluate(model, table.sort_values("y"), "auto", batch_size=BATCH)["accuracy"]
+    assert "sorted by 'y'" in caplog.text
+    assert exported.tolist() == pytest.approx(as_it_came.tolist(), abs=0.02)
+
+
 def test_a_baseline_keeps_the_likeliest_class_unless_it_is_given_an_objective(model, table):
     budget = {"budget": 0.05}
     methods = ["auto", {"name": "source", "objective": budget, "label": "top"}]

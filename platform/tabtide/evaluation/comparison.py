@@ -36,7 +36,8 @@ def evaluate(
 
     Args:
         model: From `train`, `wrap` or `load`.
-        table: Rows in the order in which they came, with the target column.
+        table: Rows in the order in which they came, with the target column. A table that is
+            sorted by its class is played shuffled, with a warning.
         methods: Names, or dicts of `name` and settings. By default, all that can adapt this model.
         batch_size: The rows that a method meets at a time.
         label_delay: Give the methods each label once this many further rows have been predicted.
@@ -111,7 +112,21 @@ def _evaluator(adapter: Adapter, table: Any) -> Evaluator:
     labels[has_label] = encoded
 
     rows, _ = adapter.encode(frame.drop(columns=header))
-    return Evaluator(model.target, rows, labels, has_label=has_label)
+    evaluator = Evaluator(model.target, rows, labels, has_label=has_label)
+    if model.classes and _grouped_by_class(encoded):
+        log.warning(
+            "The rows are sorted by %r, so they cannot be in the order in which they came, and "
+            "their order would give the labels away. They are played shuffled.",
+            header,
+        )
+        return evaluator.in_order("shuffled", np.zeros(len(evaluator)), adapter.seed)
+    return evaluator
+
+
+def _grouped_by_class(labels: np.ndarray) -> bool:
+    """Whether there are several classes, and the rows of each are all consecutive."""
+    changes = np.count_nonzero(labels[1:] != labels[:-1])
+    return changes > 0 and changes + 1 == len(np.unique(labels))
 
 
 def _name(entry: dict[str, Any]) -> str:
