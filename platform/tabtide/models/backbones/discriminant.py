@@ -25,7 +25,7 @@ DEGREES_OF_FREEDOM = 8
 RIDGE = 1e-3
 
 
-class Discriminant(NamedTuple):
+class MixtureDiscriminant(NamedTuple):
     """The components of all the classes, one after another on the first axis."""
 
     classes: np.ndarray

@@ -17,7 +17,7 @@ from tabtide.data.schema import Schema
 from tabtide.data.source import Labelled, Source
 from tabtide.data.target import Target
 from tabtide.models.backbones.boosting import Examples, incomplete, weighted
-from tabtide.models.backbones.discriminant import Discriminant
+from tabtide.models.backbones.discriminant import MixtureDiscriminant
 from tabtide.models.backbones.ensemble_forests import EnsembleForests
 from tabtide.models.backbones.linear import fit_linear
 from tabtide.models.backbones.mlp import MLP
@@ -77,7 +77,7 @@ class Ensemble(MLP):
         self.forests = EnsembleForests(
             rounds=self.rounds, masking=self.masking, balanced=self.balanced
         )
-        self.discriminant: Discriminant | None = None
+        self.discriminant: MixtureDiscriminant | None = None
         self.discriminant_weight = 0.0
         self._memo_key = object()
 
@@ -96,7 +96,7 @@ class Ensemble(MLP):
     ) -> None:
         """Add a discriminant for rows that lack columns, if it clearly improves on `scores`."""
         classes = self.target.outputs
-        discriminant = Discriminant.fit(source.train, classes, seed)
+        discriminant = MixtureDiscriminant.fit(source.train, classes, seed)
         if discriminant is None:
             return
         rows, labels, row_weights = weighted(masked, self.target, self.balanced)
@@ -159,7 +159,7 @@ class Ensemble(MLP):
         if (folder / "discriminant.safetensors").exists():
             stored = serialisation.unpack((folder / "discriminant.safetensors").read_bytes())
             self.discriminant_weight = stored.pop("weight")
-            self.discriminant = Discriminant(**stored)
+            self.discriminant = MixtureDiscriminant(**stored)
 
 
 def best_weights(members: np.ndarray, examples: Examples, prior_strength: float) -> np.ndarray:
