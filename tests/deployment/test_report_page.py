@@ -10,14 +10,14 @@ from browser import rendered
 from tables import make_table
 from tabtide.deployment.history import read_history
 from tabtide.report.deployment import write_deployment_report
-from tabtide.report.deployment_text import findings
+from tabtide.report.deployment_text import conclusions
 from test_docs import blocks
 
 MARKUP = "</script><img src=x onerror=document.title='ran'>"
 
 
 def answers(state):
-    return [finding.answer for finding in findings(read_history(state))]
+    return [conclusion.answer for conclusion in conclusions(read_history(state))]
 
 
 def test_a_browser_draws_every_chart_and_keeps_names_as_text(tmp_path):

@@ -57,7 +57,7 @@ def history(
 ) -> None:
     """Show volume, scores, alerts and drift for each period."""
     from tabtide.deployment.history import read_history
-    from tabtide.report.deployment_text import findings, period_table
+    from tabtide.report.deployment_text import conclusions, period_table
 
     chosen: Any = period
     found = read_history(state, chosen, key)
@@ -70,8 +70,8 @@ def history(
     table = period_table(found)
     show(table.title, table.header, table.rows)
     say("")
-    for finding in findings(found):
-        say(f"{finding.question} {finding.answer} {finding.detail}")
+    for conclusion in conclusions(found):
+        say(f"{conclusion.question} {conclusion.answer} {conclusion.detail}")
 
 
 def undo(

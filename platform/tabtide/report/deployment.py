@@ -37,7 +37,7 @@ def render_report(history: History) -> str:
     return template.render(
         target=history.target.name,
         scope=f"{table['rows'].sum():,} predictions {span}, {table['labelled'].sum():,} labelled.",
-        findings=text.findings(history),
+        conclusions=text.conclusions(history),
         metric=history.metric,
         score=_score_chart(history),
         pair=[_volume_chart(history), _prediction_chart(history)],

@@ -26,13 +26,14 @@ _ALERT_KINDS = {
     "sign": "of the opposite sign",
     "swap": "swapped with another column",
     "recoded": "coded in a new way",
+    "out_of_range": "far outside its usual range",
     "stuck": "stuck at one value",
     "noise": "unrelated to the other columns",
     "missing_code": "filled with a code for missing",
 }
 
 
-class Finding(NamedTuple):
+class Conclusion(NamedTuple):
     """One of the report's three questions, with a short answer and its grounds."""
 
     question: str
@@ -41,7 +42,7 @@ class Finding(NamedTuple):
     tone: Literal["good", "bad", "neutral"] = "neutral"
 
 
-def findings(history: History) -> list[Finding]:
+def conclusions(history: History) -> list[Conclusion]:
     """Whether the model is getting worse, whether tabtide helps, and which column is to blame."""
     worse = _getting_worse(history)
     return [worse, _helping(history), _column_to_blame(history, worse.tone == "bad")]
@@ -133,7 +134,7 @@ def _is_worse(value: float, reference: float, metric: str, labels: float = math.
     return value < reference - max(MATERIAL_LOSS, 0.9 / math.sqrt(labels))
 
 
-def _getting_worse(history: History) -> Finding:
+def _getting_worse(history: History) -> Conclusion:
     question = "Is the model getting worse?"
     metric, name, table = history.metric, metric_name(history), history.table
     labelled = table[table["labelled"] > 0]
@@ -149,29 +150,29 @@ def _getting_worse(history: History) -> Finding:
         labelled = labelled.iloc[1:]
     if math.isnan(reference):
         detail = "The model has no validation score, so labels for two periods are needed."
-        return Finding(question, "Not known yet.", detail + outlook)
+        return Conclusion(question, "Not known yet.", detail + outlook)
 
     against = f"{score_text(reference, metric)} {when}"
     if labelled.empty:
         detail = f"No labels have been joined to predictions. Its {name} was {against}.{outlook}"
         # Without labels an estimate errs on the hopeful side, so a low one is a sign.
         if _is_worse(latest[f"estimated_{metric}"], reference, metric, latest["rows"]):
-            return Finding(question, "Probably.", detail, "bad")
-        return Finding(question, "Not known yet.", detail)
+            return Conclusion(question, "Probably.", detail, "bad")
+        return Conclusion(question, "Not known yet.", detail)
 
     span, totals = _recent_totals(history, labelled)
     score, unadapted = (totals.scores()[each] for each in _pair(metric))
     detail = f"Its {name} was {score_text(score, metric)} {span}, against {against}.{outlook}"
     if _is_worse(score, reference, metric, totals.rows):
-        return Finding(question, "Yes.", detail, "bad")
+        return Conclusion(question, "Yes.", detail, "bad")
     best_case = latest[f"estimated_{metric}_{'low' if metric == 'mae' else 'high'}"]
     if _is_worse(best_case, reference, metric):
-        return Finding(question, "Probably.", detail, "bad")
+        return Conclusion(question, "Probably.", detail, "bad")
     if _is_worse(score, reference, metric):
-        return Finding(question, "Too few labels to tell.", detail)
+        return Conclusion(question, "Too few labels to tell.", detail)
     if _is_worse(unadapted, reference, metric, totals.rows):
-        return Finding(question, "Only without tabtide.", detail, "good")
-    return Finding(question, "No.", detail, "good")
+        return Conclusion(question, "Only without tabtide.", detail, "good")
+    return Conclusion(question, "No.", detail, "good")
 
 
 def _recent_totals(history: History, labelled: pd.DataFrame) -> tuple[str, LabelledTotals]:
@@ -188,12 +189,12 @@ def _recent_totals(history: History, labelled: pd.DataFrame) -> tuple[str, Label
     return span, totals
 
 
-def _helping(history: History) -> Finding:
+def _helping(history: History) -> Conclusion:
     question = "Is tabtide helping?"
     metric, periods = history.metric, list(history.totals.labelled.values())
     if not periods:
         advice = "" if history.settings["id"] else " They can be joined only if rows have ids."
-        return Finding(question, "Not known yet.", f"Only labels can show this.{advice}")
+        return Conclusion(question, "Not known yet.", f"Only labels can show this.{advice}")
     totals = sum(periods[1:], periods[0])
     served, unadapted = (totals.scores()[name] for name in _pair(metric))
     gains = history.table[metric] - history.table[f"unadapted_{metric}"]
@@ -207,15 +208,15 @@ def _helping(history: History) -> Finding:
     if len(periods) > 1:
         detail += f" It was better in {(gains > 0).sum()} of {len(periods)} periods."
     if abs(gain) < max(0.005, 0.5 / math.sqrt(totals.rows)):
-        return Finding(question, "No clear difference.", detail)
+        return Conclusion(question, "No clear difference.", detail)
     return (
-        Finding(question, "Yes.", detail, "good")
+        Conclusion(question, "Yes.", detail, "good")
         if gain > 0
-        else Finding(question, "No.", detail, "bad")
+        else Conclusion(question, "No.", detail, "bad")
     )
 
 
-def _column_to_blame(history: History, is_worse: bool) -> Finding:
+def _column_to_blame(history: History, is_worse: bool) -> Conclusion:
     question = "Which column is to blame?"
     table, schema = history.table, history.model.schema
     summary = list(history.totals.served.values())[-1]
@@ -224,8 +225,10 @@ def _column_to_blame(history: History, is_worse: bool) -> Finding:
         if column == suspect:
             detail = f"In {when} it was {_ALERT_KINDS.get(kind, kind)}, and tabtide {action} it."
             if action in UNDONE:
-                return Finding(question, f"{column}, repaired.", f"{detail} Mend it at its source.")
-            return Finding(question, f"{column}.", detail, "bad")
+                return Conclusion(
+                    question, f"{column}, repaired.", f"{detail} Mend it at its source."
+                )
+            return Conclusion(question, f"{column}.", detail, "bad")
 
     if is_worse and history.totals.labelled:
         span, totals = _recent_totals(history, table[table["labelled"] > 0])
@@ -234,7 +237,7 @@ def _column_to_blame(history: History, is_worse: bool) -> Finding:
                 f"The errors {span} depend on it more than on any other column. Its effect on "
                 "the outcome has probably changed."
             )
-            return Finding(question, f"{column}.", detail, "bad")
+            return Conclusion(question, f"{column}.", detail, "bad")
 
     shifts = moved(ColumnDrift(schema, history.model.summaries).by_column(summary.drift))
     if shifts:
@@ -243,8 +246,8 @@ def _column_to_blame(history: History, is_worse: bool) -> Finding:
             f"From the training data to {when}: {describe_moved([shift])}. "
             "A column can move without doing harm."
         )
-        return Finding(question, f"Possibly {shift['column']}.", detail)
+        return Conclusion(question, f"Possibly {shift['column']}.", detail)
     detail = f"In {when}, no column was broken or far from the training data."
     if table["alerts"].any():
         detail += " Earlier periods had alerts."
-    return Finding(question, "None.", detail, "neutral" if is_worse else "good")
+    return Conclusion(question, "None.", detail, "neutral" if is_worse else "good")

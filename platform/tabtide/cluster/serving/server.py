@@ -1,6 +1,7 @@
 """Start and stop the Ray Serve application, whose one replica owns the state folder's streams."""
 
 import asyncio
+import logging
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,6 +34,10 @@ _SERVE_SETTINGS = {
     "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
     "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
     "RAY_SERVE_LOG_TO_STDERR": "0",
+    # At their default of ten times a second, these loops keep an idle server busy.
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "5000",
+    "RAY_SERVE_PROXY_GC_THRESHOLD": "10000",
 }
 _LOGGING = {"enable_access_log": False, "log_level": "WARNING"}
 
@@ -100,6 +105,7 @@ class StreamOwner:
 def serving(options: ServerOptions, address: str | None = None) -> Iterator[None]:
     """Serve within a block, on a private Ray or on the cluster at `address`."""
     options.check()
+    logging.getLogger("ray.serve").setLevel(logging.WARNING)
     with environment(_SERVE_SETTINGS), connect(address):
         http = {"host": options.host, "port": options.port}
         serve.start(http_options=http, logging_config=_LOGGING)
