@@ -9,7 +9,6 @@ from bookings import month
 from browser import rendered
 from tables import make_table
 from tabtide.deployment.history import read_history
-from tabtide.report.deployment import write_deployment_report
 from tabtide.report.deployment_text import conclusions
 from test_docs import blocks
 
@@ -29,7 +28,7 @@ def test_a_browser_draws_every_chart_and_keeps_names_as_text(tmp_path):
     for number in (1, 2):
         live.step(marked(month(number, shop=MARKUP, shift=1)))
     live.learn(marked(month(1, shop=MARKUP)))
-    page = rendered(write_deployment_report(live.path), tmp_path)
+    page = rendered(live.report(), tmp_path)
     body = re.sub(r"<script>.*?</script>", "", page.partition("<body>")[2], flags=re.S)
     assert body.count('class="chart js-plotly-plot"') == 4
     assert "<title>ran</title>" not in page
@@ -39,7 +38,7 @@ def test_a_browser_draws_every_chart_and_keeps_names_as_text(tmp_path):
 
 def test_the_answers_follow_the_evidence(deploy):
     live, prior = deploy(id="id", objective="accuracy"), (0.8, 0.2)
-    assert "No rows have been served" in write_deployment_report(live.path).read_text()
+    assert "No rows have been served" in live.report().read_text()
     rows = month(1, 1500, prior)
     live.step(rows)
     assert answers(live.path) == ["Not known yet.", "Not known yet.", "None."]

@@ -56,7 +56,7 @@ def test_a_known_id_with_other_cells_gets_a_new_answer_and_is_not_learnt(deploy,
     before = learnt(live)
     other = month(2).assign(id=month(1)["id"])
     assert_frame_equal(live.step(other), before.predict(other))
-    assert "300 rows have ids that were served before" in caplog.text
+    assert "300 rows repeat an id" in caplog.text
     assert learnt(live).snapshot() == before.snapshot()
 
 

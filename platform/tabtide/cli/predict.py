@@ -84,7 +84,6 @@ def predict(
 
     _check_output(out, Path(table), force)
     model = options.open_model(model_dir, estimator, "cpu" if address else device)
-    names = model.schema.names
     asked = asked_settings(
         method,
         settings,
@@ -94,11 +93,8 @@ def predict(
         id=id_column,
         time=time,
         by=by,
-        rename=options.pairs(rename) if rename else None,
-        absent=options.names(absent, names) if absent else None,
         repair=repair,
-        confirm=options.names(confirm, names) if confirm else None,
-        forbid=options.names(forbid, names) if forbid else None,
+        **column_settings(model.schema.names, rename, absent, confirm, forbid),
         fail_on_alert=fail_on_alert,
     )
     dialect = options.dialect(read).model_dump()
@@ -148,6 +144,19 @@ def asked_settings(
     if imputer:
         asked["imputer"] = options.value(imputer)
     return asked
+
+
+def column_settings(
+    names: list[str],
+    rename: list[str] | None,
+    absent: list[str] | None,
+    confirm: list[str] | None,
+    forbid: list[str] | None,
+) -> dict[str, Any]:
+    """What the options say of the model's columns, whose `names` may hold commas."""
+    lists = {"absent": absent, "confirm": confirm, "forbid": forbid}
+    given = {option: options.names(texts, names) for option, texts in lists.items() if texts}
+    return {"rename": options.pairs(rename) if rename else None, **given}
 
 
 def _download(uri: str, folder: Path) -> Path:

@@ -29,6 +29,12 @@ def serve(
     objective: options.Objective = None,
     coverage: options.Coverage = None,
     imputer: options.Imputer = None,
+    rename: options.Rename = None,
+    absent: options.Absent = None,
+    repair: options.Repair = None,
+    confirm: options.Confirm = None,
+    forbid: options.Forbid = None,
+    fail_on_alert: options.FailOnAlert = False,
     settings: options.Settings = None,
     address: predict.Address = None,
     estimator: options.Estimator = None,
@@ -45,9 +51,18 @@ def serve(
 
     model = options.open_model(model_dir, estimator, device)
     uses_gpu = choose_device(model.backbone, device) != "cpu"
-    columns = {"id": id_column, "time": time, "by": by}
     asked = predict.asked_settings(
-        method, settings, imputer, objective=objective, coverage=coverage, **columns
+        method,
+        settings,
+        imputer,
+        objective=objective,
+        coverage=coverage,
+        id=id_column,
+        time=time,
+        by=by,
+        repair=repair,
+        fail_on_alert=fail_on_alert,
+        **predict.column_settings(model.schema.names, rename, absent, confirm, forbid),
     )
     server = ServerOptions(
         state=state.expanduser().resolve(),

@@ -15,8 +15,8 @@ from ray.exceptions import RayTaskError
 from tabtide.adapter import Adapter
 from tabtide.cluster.model_files import ModelFiles, from_files, to_files
 from tabtide.cluster.resources import WorkerResources, capacity
-from tabtide.deployment.database import Database
-from tabtide.deployment.settings import Settings, new_adapter
+from tabtide.deployment.database import SHARED, Database
+from tabtide.deployment.settings import Settings, stream_adapter
 from tabtide.deployment.streams import MAX_IN_MEMORY, Streams, StreamWork
 from tabtide.models.devices import gpu_number, worker_device
 from tabtide.models.model import Model
@@ -51,7 +51,7 @@ class StreamActor:
         A version serves once, so a call that Ray repeats cannot make a stream learn twice.
         """
         if isinstance(state, bytes):
-            adapter = new_adapter(self.model, self.settings)
+            adapter = stream_adapter(self.model, self.settings, work.stream == SHARED)
             adapter.restore(state)
         elif state in self.adapters:
             adapter = self.adapters.pop(state)

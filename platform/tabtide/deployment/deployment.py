@@ -115,6 +115,12 @@ class Deployment:
         """
         return read_history(self.path, period, key, self.model).table
 
+    def report(self) -> Path:
+        """Write the history as `report.html` in the state folder, and return its path."""
+        from tabtide.report.deployment import write_deployment_report
+
+        return write_deployment_report(self.path)
+
     def undo(self, count: int = 1) -> list[str]:
         """Take back the latest `count` tables of rows or labels, and describe each of them."""
         with self._folder.thread_lock:
@@ -189,9 +195,9 @@ class Deployment:
             self._finish(streams, entry, keep=counts.new > 0)
         if counts.changed:
             log.warning(
-                "%s rows have ids that were served before with other cells. They were predicted, "
-                "and neither learnt nor recorded. If they replace the earlier rows, undo those "
-                "first; if they are other rows, give them ids of their own.",
+                "%s rows repeat an id, of this table or of an earlier one, with other cells. They "
+                "were predicted, and neither learnt nor recorded. If they are other rows, give "
+                "them ids of their own; if they replace an earlier table, undo that first.",
                 f"{counts.changed:,}",
             )
 

@@ -111,6 +111,14 @@ def column_importances(model: Model) -> dict[str, float]:
     return dict(zip(names, losses / losses.sum(), strict=True))
 
 
+def has_unrepaired_column(summary: Summary) -> bool:
+    """Whether a broken column reached the model in a tenth of the rows or more."""
+    return any(
+        action == "reported" and kind != "absent" and rows >= summary.rows / 10
+        for (_, kind, action), rows in summary.alerts.items()
+    )
+
+
 def _known_key(key: Any, keys: dict[str, int]) -> str | None:
     if key is None:
         return None
@@ -241,7 +249,11 @@ def _suspect(
 
 
 def _estimates(model: Model, metric: str, totals: Totals) -> np.ndarray:
-    """Each period's estimated score, low end and high end, or NaN where all labels have come."""
+    """Each period's estimated score, low end and high end, as (3, periods).
+
+    They are NaN where all labels have come, and where none has and a broken column was left as it
+    was: the model can then be sure of itself and wrong.
+    """
     rows = pd.Series({name: each.rows for name, each in totals.served.items()})
     labelled = pd.Series({name: each.rows for name, each in totals.labelled.items()}, dtype=float)
     real = {name: each.scores()[metric] for name, each in totals.labelled.items()}
@@ -250,7 +262,9 @@ def _estimates(model: Model, metric: str, totals: Totals) -> np.ndarray:
         by_period = pd.DataFrame({"gaps": pd.Series(gaps, dtype=float), "labelled": labelled})
         known_gaps, counts = by_period.reindex(rows.index).to_numpy().T
         estimated = estimate_gaps(known_gaps, counts, rows.to_numpy(), prior)
-        return np.where(counts == rows.to_numpy(), np.nan, estimated)
+        is_broken = [has_unrepaired_column(each) for each in totals.served.values()]
+        is_withheld = (counts == rows.to_numpy()) | (np.isnan(counts) & is_broken)
+        return np.where(is_withheld, np.nan, estimated)
 
     if metric == "mae":
         # A model with no validation score starts from its first real one.

@@ -17,6 +17,7 @@ from tabtide.data.schema import Schema
 from tabtide.data.type_inference import refuse_nested
 from tabtide.deployment.database import NO_DATE, SHARED, today
 from tabtide.deployment.settings import COLUMNS, Settings
+from tabtide.models.wrapped.scores import ScoreColumns
 
 _WHOLE_NUMBER_AS_FLOAT = re.compile(r"\d+\.0")
 
@@ -130,6 +131,8 @@ def _parse(
     keys = parse_keys(frame, settings["by"])
     days = _parse_days(frame, settings["time"], adapter.model.schema)
     rows, attrs = encode_features(frame, adapter, settings)
+    if isinstance(adapter.model.backbone, ScoreColumns):
+        adapter.model.backbone.check_cells(rows)
     context = pd.util.hash_array(keys)
     if adapter.model.backbone.reads_frame:
         context += _hash_unknown_levels(rows)

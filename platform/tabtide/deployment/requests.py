@@ -199,4 +199,9 @@ def _as_records(predictor: TablePredictor, table: ParsedTable) -> list[Record]:
         columns[name] = values.tolist()
     if table.attrs["absent"]:
         columns["absent"] = [table.attrs["absent"]] * len(table.rows)
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    records = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    for positions, alert in predictor.latest_alerts:
+        brief = {name: alert[name] for name in ("column", "kind", "action", "seen")}
+        for position in positions:
+            records[position].setdefault("alerts", []).append(brief)
+    return records

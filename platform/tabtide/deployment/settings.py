@@ -3,6 +3,7 @@
 from typing import Any
 
 from tabtide.adapter import Adapter
+from tabtide.data.headers import match_headers
 from tabtide.errors import TabtideError
 from tabtide.models.model import Model
 
@@ -20,6 +21,23 @@ def new_adapter(model: Model, settings: Settings) -> Adapter:
     """An adapter with these settings that has learnt nothing."""
     arguments = {name: value for name, value in settings.items() if name not in COLUMNS}
     return Adapter(model, **arguments)
+
+
+def key_feature(model: Model, settings: Settings) -> str | None:
+    """The model's column that is also the key, if there is one."""
+    by = settings["by"]
+    headers = [] if by is None else [settings["rename"].get(by, by)]
+    return next(iter(match_headers(model.schema.names, headers)), None)
+
+
+def stream_adapter(model: Model, settings: Settings, is_shared: bool) -> Adapter:
+    """`new_adapter`, for a stream. In a key's own, the key is constant and no sign of a fault."""
+    key = None if is_shared else key_feature(model, settings)
+    if key is None:
+        return new_adapter(model, settings)
+    confirm = [name for name in settings.get("confirm", ()) if name != key]
+    forbid = {*settings.get("forbid", ()), key}
+    return new_adapter(model, settings | {"confirm": confirm, "forbid": sorted(forbid)})
 
 
 def resolve(model: Model, settings: Settings) -> Settings:

@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from tabtide.adapter import Adapter
+from tabtide.checks.alerts import Alert
 from tabtide.checks.drift import ColumnDrift
 from tabtide.data.rows import Rows
 from tabtide.deployment.database import SHARED, Database
-from tabtide.deployment.settings import Settings, new_adapter
+from tabtide.deployment.settings import Settings, key_feature, stream_adapter
 from tabtide.models.model import Model
 from tabtide.models.output import Output
 from tabtide.storage import serialisation
@@ -116,8 +117,8 @@ class Streams:
 
     def step(
         self, rows: Rows, keys: np.ndarray, serials: np.ndarray | None, batch_size: int, entry: int
-    ) -> list[tuple[np.ndarray, Output]]:
-        """Predict new rows and learn from them. Returns each batch's positions and output."""
+    ) -> tuple[list[tuple[np.ndarray, Output]], list[tuple[np.ndarray, Alert]]]:
+        """Predict new rows and learn from them. Returns outputs and alerts with their positions."""
         answered = self.route(keys, entry)
         learnt = answered | {SHARED: _with_sample(answered[SHARED], len(rows))}
         work = []
@@ -126,7 +127,7 @@ class Streams:
             own_serials = None if serials is None else serials[positions]
             work.append(StreamWork(stream, own_rows, own_serials, batch_size))
 
-        batches = []
+        batches, alerts = [], []
         for stream, outputs in zip(learnt, self.run(work, entry), strict=True):
             is_answered = np.zeros(len(rows), dtype=bool)
             is_answered[answered[stream]] = True
@@ -135,7 +136,26 @@ class Streams:
                 wanted = is_answered[positions]
                 if wanted.any():
                     batches.append((positions[wanted], output.take(wanted)))
-        return batches
+                alerts += self._alerts_of_batch(output, positions, wanted)
+        return batches, alerts
+
+    def _alerts_of_batch(
+        self, output: Output, positions: np.ndarray, is_answered: np.ndarray
+    ) -> list[tuple[np.ndarray, Alert]]:
+        """A batch's alerts, for the rows that its stream answered and did not only learn from.
+
+        Only the shared stream can see a fault in the key itself, so it reports that for all rows.
+        """
+        alerts = []
+        for alert in output.alerts:
+            parts: list[tuple[np.ndarray, Alert]] = [(is_answered, {})]
+            if alert["column"] == key_feature(self.model, self.settings):
+                parts.append((~is_answered, {"action": "reported", "expected_cost": {}}))
+            for chosen, changes in parts:
+                if chosen.any():
+                    rows = max(round(alert["rows"] * chosen.mean()), 1)
+                    alerts.append((positions[chosen], alert | changes | {"rows": rows}))
+        return alerts
 
     def run(self, work: Sequence[StreamWork], entry: int) -> list[list[Output]]:
         """Do each stream's work. No stream depends on another, so a cluster does all at once."""
@@ -176,7 +196,7 @@ class Streams:
             self.shared.restore(snapshot)
 
     def _load(self, stream: str) -> Adapter:
-        adapter = new_adapter(self.model, self.settings)
+        adapter = stream_adapter(self.model, self.settings, stream == SHARED)
         self.journal_lengths[stream] = restore_stream(adapter, self.database, stream)
         return adapter
 

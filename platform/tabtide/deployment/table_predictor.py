@@ -89,6 +89,8 @@ class TablePredictor:
         self.batch_size = batch_size
         self.counts = RowCounts()
         self.alerts: list[dict[str, Any]] = []
+        self.latest_alerts: list[tuple[np.ndarray, dict[str, Any]]] = []
+        """The alerts of the latest piece, each with the positions of its rows."""
         self.digest = TableDigest(streams.settings)
         self._layout: AnswerLayout | None = None
 
@@ -112,6 +114,7 @@ class TablePredictor:
         if not len(table.rows):
             layout = self._layout or self._probe_layout(table)
             return layout.to_output(np.empty((0, layout.width)))
+        self.latest_alerts = []
         is_new = self._find_new(table)
         parts = []
         if is_new.any():
@@ -141,13 +144,13 @@ class TablePredictor:
         serials = None
         if table.ids is not None:
             serials = served_rows.next_serial(self.database) + np.arange(count)
-        batches = self.streams.step(
+        batches, alerts = self.streams.step(
             table.rows, table.keys, serials, self.batch_size or count, self.entry
         )
         self._layout = self._layout or AnswerLayout.of(target, batches[0][1])
         output = self._gather(batches, count)
 
-        alerts = [(positions, alert) for positions, part in batches for alert in part.alerts]
+        self.latest_alerts = [(table.positions[positions], alert) for positions, alert in alerts]
         self.alerts = merge_alerts([*self.alerts, *(alert for _, alert in alerts)])
         for key, day, summary in summarise(target, self.streams.drift, table, output, alerts):
             add_summary(self.database, self.entry, key, day, summary)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from tabtide.checks.alerts import UNDONE
 from tabtide.checks.drift import ColumnDrift, describe_moved, moved
-from tabtide.deployment.history import History
+from tabtide.deployment.history import History, has_unrepaired_column
 from tabtide.deployment.labelled_scores import LabelledTotals
 from tabtide.deployment.residuals import column_behind_errors
 from tabtide.report.tables import METRIC_NAMES, Table
@@ -139,6 +139,12 @@ def _getting_worse(history: History) -> Conclusion:
     metric, name, table = history.metric, metric_name(history), history.table
     labelled = table[table["labelled"] > 0]
     latest = table.iloc[-1].to_dict()
+    if not latest["labelled"] and has_unrepaired_column(list(history.totals.served.values())[-1]):
+        detail = (
+            f"In {period_name(history, latest['period'])} a column was broken and was not "
+            "repaired, so the score cannot be estimated until labels come."
+        )
+        return Conclusion(question, "Probably.", detail, "bad")
     outlook = ""
     if estimate := _estimate(latest, metric):
         outlook = f" The estimate for {period_name(history, latest['period'])} is {estimate}."

@@ -50,6 +50,11 @@ def prediction_schema(model: Model, settings: Settings) -> JsonSchema:
         "items": {"type": "string"},
         "description": "The model's columns that the request lacked, if any.",
     }
+    properties["alerts"] = {
+        "type": "array",
+        "items": {"type": "object"},
+        "description": "The broken columns of the row's batch, if any.",
+    }
     return {"type": "object", "properties": properties, "required": required}
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from tabtide import storage
 from tabtide.data.columns import Codes, Column
+from tabtide.data.files.origin import refusal
 from tabtide.data.headers import find_header
 from tabtide.data.rows import Rows
 from tabtide.data.schema import Schema
@@ -75,7 +76,22 @@ class ScoreColumns(External):
         if len(self.target.classes) == 2:
             self.weights = self.weights * np.array([-0.5, 0.5])
 
+    def check_cells(self, rows: Rows) -> None:
+        """Refuse, as bad cells, a few scores that are not probabilities where those are due."""
+        if rows.frame is None or not self.target.classes or self.weights is not None:
+            return
+        values = self._values(rows)
+        if are_probabilities(values):
+            return
+        failed = (values < 0) | (values > 1)
+        # If most are out of range, the scale is at fault, and `outputs` says so.
+        if len(rows) == 1 or failed.any(axis=1).mean() <= 0.5:
+            position = int(failed.any(axis=0).argmax())
+            cells = rows.frame[self.schema.match(rows.frame.columns)[self.columns[position]]]
+            raise refusal(cells, failed[:, position], "is not a probability between 0 and 1.")
+
     def outputs(self, rows: Rows) -> np.ndarray:
+        self.check_cells(rows)
         values = self._values(rows)
         outputs = self._to_outputs(values)
         empty = np.isnan(values).any(axis=1)
