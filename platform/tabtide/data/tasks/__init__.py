@@ -5,14 +5,14 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 from tabtide.data.tasks import decrement, downloads, shift, surveys, tableshift, tableshift_exports
-from tabtide.data.tasks.task import SPLITS, Entry, Task, shift_task
+from tabtide.data.tasks.task import SPLITS, CatalogueEntry, Task, shift_task
 from tabtide.data.tasks.user_tables import Split, TableTask, load_table_task
 from tabtide.errors import unknown
 
 __all__ = [
     "CATALOGUE",
     "SPLITS",
-    "Entry",
+    "CatalogueEntry",
     "Split",
     "TableTask",
     "Task",
@@ -36,11 +36,11 @@ _SHIFT_TASKS = (
     surveys.diabetes,
     tableshift.assistments,
 )
-CATALOGUE = {load.__name__: Entry(load.__doc__ or "", load) for load in _SHIFT_TASKS} | {
-    table.name: Entry(table.summary, table.load) for table in decrement.TABLES
+CATALOGUE = {load.__name__: CatalogueEntry(load.__doc__ or "", load) for load in _SHIFT_TASKS} | {
+    table.name: CatalogueEntry(table.summary, table.load) for table in decrement.TABLES
 }
 for _plugin in entry_points(group="tabtide.tasks"):
-    CATALOGUE.setdefault(_plugin.name, Entry.of_plugin(_plugin))
+    CATALOGUE.setdefault(_plugin.name, CatalogueEntry.of_plugin(_plugin))
 
 
 def load_task(task: str | TableTask, data: Path | None = None) -> Task:

@@ -52,14 +52,14 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Entry:
+class CatalogueEntry:
     """A task in the catalogue: one line about it, and how to load it from a data folder."""
 
     summary: str
     load: Callable[[Path | None], Task]
 
     @classmethod
-    def of_plugin(cls, plugin: EntryPoint) -> "Entry":
+    def of_plugin(cls, plugin: EntryPoint) -> "CatalogueEntry":
         """The entry for another package's function, which is imported on first use."""
         return cls(f"From {plugin.module}.", lambda data: plugin.load()(data))
 
