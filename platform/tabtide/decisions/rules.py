@@ -85,17 +85,19 @@ class SourceWeight:
 
     def __call__(self, p: np.ndarray, state: State) -> tuple[float, State]:
         """The weight for a batch, and the state after that batch."""
-        rows, total = len(p), self._log_odds(p).sum()
-        latest = state.get("latest", np.zeros(2))
-        latest = _accumulate(latest, np.array([rows, total]), rows, SHORT_MEMORY)
-        level = latest[1] / latest[0]
-        # The first few rows vary by chance, so a level counts by the rows that it rests on.
-        moments = rows * min(latest[0] / SHORT_MEMORY, 1) * level ** np.arange(3)
-        moments = _accumulate(state.get("moments", np.zeros(3)), moments, rows, LONG_MEMORY)
-        _, mean, mean_square = moments / moments[0]
+        seen = state.get("seen", np.zeros(1)) + len(p)
+        part = state.get("part", np.zeros(2))
+        moments = state.get("moments", np.zeros(3))
+        if seen > SOURCE_ROWS:  # on the first rows, a method is still settling
+            part = part + np.array([len(p), self._log_odds(p).sum()])
+        rows, total = part
+        if rows >= SHORT_MEMORY:
+            latest = rows * (total / rows) ** np.arange(3)
+            moments, part = _accumulate(moments, latest, rows, LONG_MEMORY), np.zeros(2)
+        _, mean, mean_square = moments / (moments[0] + TINY)
         between = (mean_square - mean**2) / (self.source_variance + TINY)
         weight = SOURCE_ROWS + UNEVEN_SOURCE_ROWS * max(between - 1 / SHORT_MEMORY, 0)
-        return weight, {"latest": latest, "moments": moments}
+        return weight, {"seen": seen, "part": part, "moments": moments}
 
     def _log_odds(self, p: np.ndarray) -> np.ndarray:
         commonest = p[:, self.commonest].clip(1e-4, 1 - 1e-4)
