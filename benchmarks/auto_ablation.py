@@ -1,8 +1,8 @@
-"""What each part of `auto` gains on eight tables that it was not designed on.
+"""What each part of `auto` gains on nine tables that it was not designed on.
 
 Six are the regression streams, whose target is cut into two classes at the source's upper quartile
-or into three at its tertiles. The others are a health survey from 2015 to 2021, and recordings of
-eye movements in their own order. The default model is played in batches of 512, and each row of
+or into three at its tertiles. The others are a health survey from 2015 to 2021, recordings of
+eye movements, and scikit-learn's digits. The default model is played in batches of 512, and each row of
 the results switches one part off. Figures are means over tables and seeds.
 
 The target rows come in their own order, and in runs of one class or another. Three more conditions
@@ -21,6 +21,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.datasets import load_digits
 
 import auto_common
 import streams
@@ -51,6 +52,8 @@ def tables() -> Iterator[tuple[str, pd.DataFrame, pd.DataFrame]]:
     eyes = pd.read_csv(data / "decrement/eyemovements.csv").drop(columns=["lineNo", "assgNo"])
     eyes = eyes.rename(columns={"label": "y"})
     yield "eyemovements", eyes[:3800], eyes[3800:]
+    digits = load_digits(as_frame=True).frame.rename(columns={"target": "y"})
+    yield "digits", digits[:900], digits[900:]
 
 
 def _survey(data: Path, year: int, rows: int) -> pd.DataFrame:
@@ -72,7 +75,8 @@ def new_mix(model: tabtide.Model, target: Labelled, seed: int) -> Labelled:
 
 
 def sensor_drift(target: Labelled, seed: int) -> Labelled:
-    """The rows with an offset on each number, which grows along the stream."""
+    """The rows with an offset on each number, which grows along a stream of 6,000 rows."""
+    target = reordered(target, np.resize(np.arange(len(target.labels)), 6000))
     schema, cells = target.rows.schema, target.rows.cells
     scales = np.array([0 if feature.levels else feature.scale for feature in schema.features])
     offsets = 2 * scales * np.random.default_rng(seed).normal(size=len(scales))
@@ -120,7 +124,7 @@ def main() -> None:
     table["no drift: worst gain"] = by_case["macro_f1_gain"].groupby("variant").min()
     table["no drift: worst ratio"] = by_case["log_loss_ratio"].groupby("variant").max()
     streams.record("auto_ablation", table)
-    print(by_table.xs("auto", level="variant").round(2).to_string())
+    print(by_table["macro_f1_gain"].unstack().round(1).to_string())
     harmed = (by_case["macro_f1_gain"] < -2) | (by_case["log_loss_ratio"] > 1.1)
     print(by_case[harmed].query("variant == 'auto'").round(2).to_string())
 

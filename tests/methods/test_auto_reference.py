@@ -44,7 +44,7 @@ def test_the_correction_for_covariate_shift_follows_its_equations(model):
 
 
 def test_the_correction_for_label_shift_follows_its_equations(model):
-    rows = model.encode(make_table(256, (0.3, 0.7), seed=1))
+    rows = model.encode(make_table(256, (0.2, 0.8), seed=1))
     p, summary = calibrated(model, rows), model.summaries["method/auto"]["class_mix"]
     edges = summary["edges"]
     histogram = np.zeros((2, edges.shape[1] + 1))
@@ -60,7 +60,7 @@ def test_the_correction_for_label_shift_follows_its_equations(model):
     change = np.linalg.lstsq(design, np.r_[(observed - source) * scale, 0, 0])[0]
     weights = 1 + change - change @ mix
     chi_squared = 4 * ((np.sqrt(n * weights @ joint + 1) - np.sqrt(n * source + 1)) ** 2).sum()
-    level = 1 + (1 - 3 / chi_squared) * (weights - 1)
+    level = 1 + (1 - (20 / chi_squared) ** 2) * (weights - 1)
 
     scores = tabtide.adapt(model, check=False).advance(rows).scores
     np.testing.assert_allclose(scores, p * level / (p @ level)[:, None], atol=1e-5)

@@ -22,8 +22,8 @@ TINY = 1e-12
 MAX_VALIDATION_ROWS = 8192
 SMOOTHINGS = (0.0, 0.01, 0.1)
 """Shares of the prior that may be added to the probabilities. Forests often answer exactly zero."""
-MIN_SMOOTHING_GAIN = 3.0
-"""The log-likelihood that smoothing must gain on the validation rows."""
+MIN_GAIN = 3.0
+"""The log-likelihood that a floor or a temperature must gain on the validation rows."""
 TEMPERATURE_PRIOR_SD = 0.3
 """The standard deviation of the normal prior on the logarithm of the temperature."""
 MAX_GROUPS = 256
@@ -154,7 +154,7 @@ def _smooth(logits: np.ndarray, floor: np.ndarray) -> np.ndarray:
 def _best_floor(logits: np.ndarray, labels: np.ndarray, prior: np.ndarray) -> np.ndarray:
     """Each floor is judged at its own best temperature, which might otherwise do its work."""
     losses = [_tempered_loss(_smooth(logits, share * prior), labels) for share in SMOOTHINGS]
-    losses[0] -= MIN_SMOOTHING_GAIN
+    losses[0] -= MIN_GAIN
     return SMOOTHINGS[np.argmin(losses)] * prior
 
 
@@ -166,7 +166,7 @@ def _tempered_loss(logits: np.ndarray, labels: np.ndarray) -> float:
 
 
 def _fit_temperature_and_bias(logits: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray]:
-    """Biases change decisions, so they are shrunk unless they gain well more than chance would."""
+    """Each is shrunk toward no change, unless it gains well more than chance would give it."""
     classes = logits.shape[1]
 
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
@@ -176,7 +176,9 @@ def _fit_temperature_and_bias(logits: np.ndarray, labels: np.ndarray) -> tuple[f
 
     without_bias = minimise(loss, np.r_[TEMPERATURE_PRIOR_SD**-2, np.full(classes, 1e4)])
     with_bias = minimise(loss, np.r_[TEMPERATURE_PRIOR_SD**-2, np.ones(classes)])
-    gain = max(loss(without_bias)[0] - loss(with_bias)[0], TINY)
-    kept = max(1 - (classes + 1) / gain, 0)
-    parameters = without_bias + kept * (with_bias - without_bias)
+    losses = [loss(each)[0] for each in (np.zeros(classes + 1), without_bias, with_bias)]
+    temperature_kept = max(1 - MIN_GAIN / max(losses[0] - losses[1], TINY), 0)
+    bias_kept = max(1 - (classes + 1) / max(losses[1] - losses[2], TINY), 0)
+    without_bias[1:] = 0
+    parameters = (1 - bias_kept) * temperature_kept * without_bias + bias_kept * with_bias
     return float(np.exp(parameters[0])), parameters[1:]

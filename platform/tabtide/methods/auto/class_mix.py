@@ -24,6 +24,8 @@ MIN_BIN_ROWS = 5
 MIN_UPDATE_ROWS = 32
 """Smaller batches are summed until there are this many rows."""
 MIN_WEIGHT = 0.05
+MAX_RUN_EVIDENCE = 100.0
+"""The bound lets a long calm outweigh the runs before it."""
 ODDS_FLOOR = 1e-3
 MIN_WATCHED_SHARE = 0.1
 """The spread of a class's log-odds counts if the class has this share of the source."""
@@ -128,6 +130,8 @@ class ClassMix:
         self.weights = self.no_change
         self.probation = 0.0
         """The rows that must still come before a class mix is corrected again."""
+        self.run_evidence = 0.0
+        """The cumulative sum (CUSUM) of the evidence that the class mix comes in runs."""
 
     def correct(self, p: np.ndarray, dense: np.ndarray, learn: bool) -> np.ndarray:
         """Reweight a block's probabilities, after learning from the block if `learn`."""
@@ -148,27 +152,47 @@ class ClassMix:
         self.probation = max(self.probation - block.weight, 0.0)
 
         overall = self._fit(self.long_run, self.source)
-        if settings.reweight and self._accepts(overall, settings.column_tolerance):
-            level = self._shrink(overall, self.no_change)
-            reference, tolerance = self.source, settings.column_tolerance
+        level = self._level(overall)
+        if level is not self.no_change:
+            reference, usual, tolerance = self.source, overall.weights, settings.column_tolerance
         elif earlier.weight:
-            level, reference, tolerance = self.no_change, earlier, settings.run_tolerance
+            reference, usual, tolerance = earlier, self.no_change, settings.run_tolerance
         else:
             return self.no_change
 
         run = self._fit(self.latest, reference)
         if not self._accepts(run, tolerance):
             self.latest = self.long_run = block
-            self.probation = settings.probation_rows
+            self.probation, self.run_evidence = settings.probation_rows, 0.0
             return self.no_change
+        excess = run.change_from(usual) - self._by_chance(settings.significance)
+        evidence = self.run_evidence + excess * min(block.weight / settings.short_memory, 1)
+        self.run_evidence = min(max(evidence, 0.0), MAX_RUN_EVIDENCE)
         if self.probation:
             return self.no_change
+
         if run.change_from(self.no_change) < run.change_from(level):
             level = self.no_change  # the latest rows are back at the source's mix
-        weights = self._shrink(run, level) if settings.track else level
+        has_runs = settings.track and self.run_evidence > settings.min_run_evidence
+        weights = self._shrink(run, level) if has_runs else level
         if (weights != 1).any() and settings.guard and self._is_slice(run, reference):
             return self.no_change
-        return weights
+        return np.maximum(weights, MIN_WEIGHT)
+
+    def _level(self, overall: MixtureFit) -> np.ndarray:
+        """The long run's weights against the source, if they are accepted and beyond doubt.
+
+        A weak model turns a slight move of the columns into a large change of mix, and the tests
+        cannot tell these apart until the change is far above the misfit that they allow.
+        """
+        settings = self.settings
+        change = overall.change_from(self.no_change)
+        needed = self._by_chance(settings.level_significance)
+        if not settings.reweight or change <= needed:
+            return self.no_change
+        if not self._accepts(overall, settings.column_tolerance):
+            return self.no_change
+        return 1 + (1 - (needed / change) ** 2) * (overall.weights - 1)
 
     def _is_slice(self, run: MixtureFit, reference: MovingSums) -> bool:
         """Whether the latest rows may be a slice of a sorted file, whose slices resemble runs."""
@@ -199,13 +223,15 @@ class ClassMix:
 
     def _shrink(self, fit: MixtureFit, baseline: np.ndarray) -> np.ndarray:
         """The James-Stein estimate between the baseline's weights and the fitted ones."""
-        further_classes = len(baseline) - 2
-        by_chance = self.settings.significance + further_classes + 2 * math.sqrt(further_classes)
-        change = fit.change_from(baseline)
+        change, by_chance = fit.change_from(baseline), self._by_chance(1.0)
         if change <= by_chance:
             return baseline
-        kept = 1 - by_chance / change
-        return np.maximum(baseline + kept * (fit.weights - baseline), MIN_WEIGHT)
+        return baseline + (1 - by_chance / change) * (fit.weights - baseline)
+
+    def _by_chance(self, for_two_classes: float) -> float:
+        """A threshold on a chi-squared, raised for each further class's degree of freedom."""
+        further_classes = len(self.no_change) - 2
+        return for_two_classes + further_classes + 2 * math.sqrt(further_classes)
 
     def state_dict(self) -> dict[str, Any]:
         """Three sets of sums, and the weights that they gave."""
@@ -215,6 +241,7 @@ class ClassMix:
             "long_run": self.long_run._asdict(),
             "weights": self.weights,
             "probation": self.probation,
+            "run_evidence": self.run_evidence,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -223,6 +250,7 @@ class ClassMix:
         self.latest = MovingSums(**state["latest"])
         self.long_run = MovingSums(**state["long_run"])
         self.weights, self.probation = state["weights"], state["probation"]
+        self.run_evidence = state["run_evidence"]
 
 
 def _balanced_vote(p: np.ndarray, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

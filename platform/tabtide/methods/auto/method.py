@@ -91,12 +91,13 @@ class Auto(AutoSettings, Method):
         calibrated = softmax(outputs)
         if not np.isfinite(calibrated).all():
             return calibrated, Output(calibrated)  # the adapter refuses it, and nothing is learnt
-        logits = np.log(calibrated + TINY)
         adapted = np.empty_like(calibrated)
         for block in self._blocks(len(rows), learn):
             p = calibrated[block]
             if self.covariate_shift:
-                p = softmax(self.covariate_shift.correct(rows, block, logits[block], learn))
+                before = np.log(p + TINY)
+                after = self.covariate_shift.correct(rows, block, before, learn)
+                p = p if after is before else softmax(after)
             if self.class_mix:
                 p = self.class_mix.correct(p, rows.dense[block], learn)
             adapted[block] = p

@@ -55,8 +55,12 @@ class AutoSettings:
     follow_memory: Positive = 1024
     """The memory of the class means, in rows."""
 
-    significance: NonNegative = 3.0
-    """The chi-squared that a change between two classes must exceed to be corrected at all."""
+    level_significance: NonNegative = 20.0
+    """The chi-squared that a lasting change between two classes must exceed to be corrected."""
+    significance: NonNegative = 2.5
+    """The chi-squared above which a block counts as evidence that the class mix comes in runs."""
+    min_run_evidence: NonNegative = 16.0
+    """Runs are followed once the cumulative sum of that evidence exceeds this."""
     run_significance: NonNegative = 9.0
     """A block begins a new run if its mean score differs from the latest by this chi-squared."""
     score_tolerance: NonNegative = 0.01
