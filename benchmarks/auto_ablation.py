@@ -1,8 +1,8 @@
 """What each part of `auto` gains on nine tables that it was not designed on.
 
 Six are the regression streams, whose target is cut into two classes at the source's upper quartile
-or into three at its tertiles. The others are a health survey from 2015 to 2021, recordings of
-eye movements, and scikit-learn's digits. The default model is played in batches of 512, and each row of
+or into three at its tertiles. The others are a health survey from 2015 to 2021, recordings of eye
+movements, and scikit-learn's digits. The default model is played in batches of 512, and each row of
 the results switches one part off. Figures are means over tables and seeds.
 
 The target rows come in their own order, and in runs of one class or another. Three more conditions
