@@ -132,6 +132,14 @@ def test_a_column_that_is_out_of_step_with_its_rows_is_absent(column):
     assert stream.step(stream.next())[1] == []
 
 
+def test_names_that_change_a_second_time_are_unknown():
+    stream = Stream()
+    for prefix in ("tier ", "x"):
+        table = stream.next()
+        repaired, _ = stream.step(table.assign(plan=prefix + table.plan))
+        assert repaired.plan.isna().all() == (prefix == "x")
+
+
 def test_a_jump_that_no_unit_explains_makes_the_column_absent():
     stream = Stream()
     table = stream.next()

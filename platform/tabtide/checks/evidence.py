@@ -19,6 +19,9 @@ RIVAL_MARGIN = 1.0
 START_EVIDENCE = 25.0
 EVIDENCE_ROWS = 64
 """Evidence that so many rows have not completed is forgotten."""
+SMALL_FACTOR = 3
+SMALL_FACTOR_MARGIN = 0.7
+"""Real drift reaches a small factor too, so one that the digits do not show must gain more."""
 CHANGE_POINT_COST = 5.0
 """What rows must lose by a repair before they are left out of it."""
 
@@ -94,6 +97,9 @@ def weigh(batch: CheckedBatch, candidate: Candidate) -> Candidate:
     of_slowness = margins.for_slow_columns(batch, finding, start, slowness)
     # The fewer independent rows there are, the more an unlikely repair owes to chance.
     of_slowness += 2 * slowness**2 * candidate.margin
+    is_small = 1 / SMALL_FACTOR < finding.details.get("factor", 0) < SMALL_FACTOR
+    if is_small and (gains.total - gains.density)[counted].mean() < 0.2:
+        margin += SMALL_FACTOR_MARGIN
     if not batch.reference.knows_values_of(finding.columns[0]):
         margin += 3 * candidate.margin
     margin += max(left + of_slowness - jump, -margins.BASE / 2)

@@ -57,7 +57,7 @@ def relation_costs(
             effective_rows = 1 / (1 / members.sum() + 1 / MAX_EFFECTIVE_ROWS)
             projections = centred[:, members].mean(axis=1) @ directions
             of_name = effective_rows * (squared_lengths / 2 - projections)
-            costs[line] = of_name - min(of_name.min(), 0)
+            costs[line] = of_name - of_name.min(initial=0)
     return costs
 
 
