@@ -15,8 +15,8 @@ from sklearn.preprocessing import OneHotEncoder
 import tabtide
 from bookings import FEATURES, linear_model, month
 from tabtide.deployment.history import read_history
+from tabtide.deployment.report_text import conclusions
 from tabtide.deployment.requests import PredictRequest, RequestHandler
-from tabtide.report.deployment_text import conclusions
 
 PRIOR = (0.8, 0.2)
 

@@ -9,7 +9,7 @@ from bookings import month
 from browser import rendered
 from tables import make_table
 from tabtide.deployment.history import read_history
-from tabtide.report.deployment_text import conclusions
+from tabtide.deployment.report_text import conclusions
 from test_docs import blocks
 
 MARKUP = "</script><img src=x onerror=document.title='ran'>"

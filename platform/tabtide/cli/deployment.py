@@ -57,7 +57,7 @@ def history(
 ) -> None:
     """Show volume, scores, alerts and drift for each period."""
     from tabtide.deployment.history import read_history
-    from tabtide.report.deployment_text import conclusions, period_table
+    from tabtide.deployment.report_text import conclusions, period_table
 
     chosen: Any = period
     found = read_history(state, chosen, key)

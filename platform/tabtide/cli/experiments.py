@@ -77,9 +77,12 @@ def report(
 
 def publish(folder: Path, out: str) -> None:
     """Write the report into the folder that stands for `out`, and say where it is."""
+    from tabtide.deployment.report_page import write_deployment_report
+    from tabtide.deployment.state_folder import is_state_folder
     from tabtide.report import write_report
 
-    say(f"\nReport: {posixpath.join(out, write_report(folder).name)}")
+    write = write_deployment_report if is_state_folder(folder) else write_report
+    say(f"\nReport: {posixpath.join(out, write(folder).name)}")
 
 
 def connection(local: bool, address: str | None) -> "Connect":

@@ -117,7 +117,7 @@ class Deployment:
 
     def report(self) -> Path:
         """Write the history as `report.html` in the state folder, and return its path."""
-        from tabtide.report.deployment import write_deployment_report
+        from tabtide.deployment.report_page import write_deployment_report
 
         return write_deployment_report(self.path)
 

@@ -100,7 +100,7 @@ def build_app(
         """The page that `tabtide report` writes."""
 
         def render() -> str:
-            from tabtide.report.deployment import render_report
+            from tabtide.deployment.report_page import render_report
 
             return render_report(read_history(deployment.path, model=model))
 

@@ -7,8 +7,8 @@ import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
 from tabtide import storage
+from tabtide.deployment import report_text as text
 from tabtide.deployment.history import History, read_history
-from tabtide.report import deployment_text as text
 from tabtide.report.page import Chart, as_text
 
 MAX_DRIFT_COLUMNS = 12
@@ -26,9 +26,9 @@ def write_deployment_report(state: Path) -> Path:
 def render_report(history: History) -> str:
     """The page, as text."""
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("tabtide.report", "."), autoescape=True, trim_blocks=True
+        loader=jinja2.PackageLoader("tabtide.deployment", "."), autoescape=True, trim_blocks=True
     )
-    template = environment.get_template("deployment.html")
+    template = environment.get_template("report_page.html")
     table = history.table
     if table.empty:
         return template.render(target=history.target.name, scope="No rows have been served yet.")
