@@ -33,6 +33,8 @@ class Target(BaseModel):
     quantity: Number | None = None
     is_count: bool = False
     """Whether the quantity is a count or an amount, which is never predicted below zero."""
+    rounded_span: float | None = None
+    """The quantity's range to three digits. The ends that `quantity` stores are far coarser."""
 
     @classmethod
     def fit(
@@ -48,7 +50,8 @@ class Target(BaseModel):
             values = quantity.encode(labels)[0]
             lowest = np.nanmin(values)
             is_count = lowest == 0 or (lowest > 0 and not np.nansum(values % 1))
-            return cls(name=name, quantity=quantity, is_count=bool(is_count))
+            span = float(f"{np.nanmax(values) - lowest:.3g}")
+            return cls(name=name, quantity=quantity, is_count=bool(is_count), rounded_span=span)
         classes = _classes(labels)
         if len(classes) < 2:
             raise TabtideError(f"The target {name!r} needs at least two distinct values.")
@@ -64,6 +67,12 @@ class Target(BaseModel):
     def outputs(self) -> int:
         """How many numbers a backbone gives for a row."""
         return len(self.classes) or 1
+
+    @property
+    def span(self) -> float:
+        """The range of the training targets, for nRMSE. Format 1 stored its exact ends."""
+        assert self.quantity
+        return self.rounded_span or self.quantity.high - self.quantity.low
 
     def encode(self, labels: pd.Series) -> np.ndarray:
         """Return class codes (one past the last for an unseen class), or standardised numbers."""

@@ -79,8 +79,10 @@ def error_scores(target: Target, labels: np.ndarray, predictions: np.ndarray) ->
     """RMSE over the range of the training targets, and MAE in the target's units."""
     assert target.quantity
     errors = target.decode(predictions) - label_values(target, labels)
-    span = target.quantity.high - target.quantity.low
-    return {"nrmse": float(np.sqrt((errors**2).mean()) / span), "mae": float(np.abs(errors).mean())}
+    return {
+        "nrmse": float(np.sqrt((errors**2).mean()) / target.span),
+        "mae": float(np.abs(errors).mean()),
+    }
 
 
 def label_values(target: Target, labels: np.ndarray) -> np.ndarray:
