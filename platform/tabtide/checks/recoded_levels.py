@@ -176,7 +176,7 @@ class RecodedLevels:
         # A full block needs no earlier counts, so only small batches store any.
         if decay > 0:
             least = MIN_ROWS if len(batch) >= MIN_PERMUTED_ROWS else 0
-            stored = {name: count for name, count in commonest.items() if count >= least}
+            stored = {name: float(count) for name, count in commonest.items() if count >= least}
             if stored.keys() - earlier.keys() and _are_personal(list(counts)):
                 return {}
             self.name_counts[column] = stored

@@ -44,8 +44,10 @@ class StuckColumns:
     def __init__(self, longest_runs: np.ndarray) -> None:
         columns = len(longest_runs)
         self.runs = Runs.start(columns)
-        self.longest_blank, self.longest_other = longest_runs.T.copy()
-        """The longest healthy run of zeros or empty cells, and that of any other value."""
+        self.longest_blank: np.ndarray = longest_runs[:, 0].copy()
+        """The longest healthy run of zeros or empty cells."""
+        self.longest_other: np.ndarray = longest_runs[:, 1].copy()
+        """The longest healthy run of any other value."""
         self.stuck = np.zeros(columns, dtype=bool)
         self.is_sorted = np.zeros(columns, dtype=bool)
         """Whether the current run is the end of a sorted column."""
@@ -77,7 +79,7 @@ class StuckColumns:
         """Follow the runs through a batch, and make the stuck ones absent."""
         self._advance(batch)
         runs = self.runs
-        longest: np.ndarray = np.where(runs.is_blank, self.longest_blank, self.longest_other)
+        longest = np.where(runs.is_blank, self.longest_blank, self.longest_other)
         is_long = runs.length >= np.maximum(RUN_FACTOR / 2 * longest, MIN_RUN)
         for column in np.flatnonzero(
             (is_long | self.stuck) & batch.open & ~self.is_sorted
