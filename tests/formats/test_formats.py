@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import tabtide
+from tabtide import storage
 from tabtide.experiments.spec import Spec, read_spec
 from tabtide.report import write_report
 
@@ -15,7 +16,7 @@ HERE = Path(__file__).parent
 STORED_METHODS = sorted(path.stem for path in HERE.glob("1/methods/*.safetensors"))
 
 
-@pytest.fixture(params=[1])
+@pytest.fixture(params=range(1, storage.FORMAT + 1))
 def stored(request):
     return HERE / str(request.param)
 
@@ -25,7 +26,7 @@ def assert_goes_on(found, expected, stored, method):
     if stored.name == "1" and method in ("lame", "ods"):
         # Format 1's code measured distances in single precision, which decided a near tie.
         assert ((found - expected).abs() > 1e-4).sum() <= 1
-    elif stored.name == "1" and method in ("auto", "em"):
+    elif stored.name == "1" and method == "auto":
         assert found.corr(expected) > 0.95
         assert (found - expected).abs().mean() < 0.1
     else:

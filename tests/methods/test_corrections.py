@@ -29,10 +29,13 @@ def posterior(table, prior, sharpness=1):
     return softmax(sharpness * (np.log(prior) - distance**2 / 2), axis=1)
 
 
-def bayes_model(prior, sharpness=1):
+def bayes_model(prior, sharpness=1, prepare=()):
     table, classes = make_table(8000, prior), ["no", "yes", "maybe"][: len(prior)]
     return tabtide.wrap(
-        lambda x: posterior(x, prior, sharpness), (table[["age"]], table["y"]), classes=classes
+        lambda x: posterior(x, prior, sharpness),
+        (table[["age"]], table["y"]),
+        classes=classes,
+        prepare=prepare,
     )
 
 
@@ -116,7 +119,9 @@ def test_adaptable_tempers_the_outer_quartiles_and_aligns_with_a_running_mix(mod
 
 def test_adaptables_calibrator_learns_to_soften_a_model_that_is_too_sure():
     layers = [
-        tabtide.adapt(bayes_model((0.7, 0.3), sharpness), "adaptable").method.calibrator
+        tabtide.adapt(
+            bayes_model((0.7, 0.3), sharpness, ["adaptable"]), "adaptable"
+        ).method.calibrator
         for sharpness in (1, 6)
     ]
     graphs, logits = torch.zeros(1, 1, 64), torch.tensor([[1.0, -1.0]])
@@ -127,7 +132,10 @@ def test_adaptables_calibrator_learns_to_soften_a_model_that_is_too_sure():
 def test_adaptables_temperature_is_bounded_on_a_balanced_source():
     table = make_table(200, (0.5, 0.5))
     model = tabtide.wrap(
-        lambda x: posterior(x, (0.5, 0.5)), (table[["age"]], table["y"]), prior=[0.5, 0.5]
+        lambda x: posterior(x, (0.5, 0.5)),
+        (table[["age"]], table["y"]),
+        prior=[0.5, 0.5],
+        prepare=["adaptable"],
     )
     p = tabtide.adapt(model, "adaptable").step(table)["p_yes"]
     assert p.nunique() == len(table)

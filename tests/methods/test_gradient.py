@@ -64,11 +64,11 @@ def assert_weights(adapter, network):
 
 
 def raw_model(*layers):
-    """A wrapped module on raw numbers, and a batch for it."""
+    """A wrapped module with arbitrary weights on raw numbers, and a batch for it."""
     table = make_table(200)
     torch.manual_seed(0)
     columns = table[["noise", "age"]]
-    return tabtide.wrap(nn.Sequential(*layers), (columns, table["y"])), columns
+    return tabtide.wrap(nn.Sequential(*layers), (columns, table["y"]), check=False), columns
 
 
 def test_tent_descends_the_mean_entropy(model, batches):
@@ -127,7 +127,7 @@ def test_normalisation_alone_is_adapted_under_the_batchs_own_statistics():
 
 
 @pytest.mark.parametrize("method", ["pl", "tent", "eata", "sar"])
-def test_one_wild_cell_moves_the_weights_a_bounded_way(method):
+def test_one_extreme_cell_moves_the_weights_a_bounded_way(method):
     layer = nn.Linear(2, 2)
     layer.weight.data = torch.tensor([[0.0, 0.05], [0.0, -0.05]])
     model, batch = raw_model(layer)
