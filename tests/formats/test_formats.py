@@ -66,3 +66,14 @@ def test_a_run_folder_gives_its_spec_and_its_report(stored, tmp_path):
     assert Spec.parse(read_spec("jobs", str(out / "spec.yaml"))).tasks == ["iris"]
     accuracy = 100 * pd.read_csv(out / "results.csv")["accuracy"][0]
     assert f"<td>{accuracy:.1f}</td>" in write_report(out).read_text()
+
+
+@pytest.mark.parametrize("version", range(2, storage.FORMAT + 1))
+def test_a_deployment_has_its_history_and_goes_on_as_it_did(version, tmp_path):
+    stored = HERE / str(version)
+    shutil.copytree(stored / "state", tmp_path, dirs_exist_ok=True)
+    live = tabtide.deploy(tabtide.load(stored / "model"), tmp_path)
+    assert live.history()[["rows", "labelled"]].to_numpy().tolist() == [[300, 100]]
+    rows = pd.read_csv(stored / "rows.csv")
+    predicted = live.step(rows.assign(id=rows.index + 1000))
+    pd.testing.assert_frame_equal(predicted, pd.read_csv(stored / "state.csv"), atol=1e-4)

@@ -3,13 +3,17 @@
 PYTHONPATH=tests python tests/formats/write_samples.py tests/formats/2
 """
 
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import pandas as pd
 
 import tabtide
 from tables import make_table
+from tabtide.experiments.runner import run_spec
+from tabtide.experiments.spec import Spec
 from tabtide.methods import METHODS
 
 SMALL = {"width": 8, "epochs": 3}
@@ -41,11 +45,34 @@ def write_snapshots(folder, source, earlier, rows):
     pd.DataFrame(expected).round(6).to_csv(folder / "p_yes.csv", index=False)
 
 
+def write_deployment(folder, rows):
+    """A state folder with ids, keys, sets and labels, and what it predicts next."""
+    table = make_table(300, (0.5, 0.5), seed=1).reset_index(names="id")
+    model = tabtide.load(folder / "model")
+    live = tabtide.deploy(model, folder / "state", id="id", by="member", coverage=0.9)
+    live.step(table.drop(columns="y"))
+    live.learn(table[["id", "y"]][:100])
+    live.close()
+    with tempfile.TemporaryDirectory() as copy:
+        shutil.copytree(folder / "state", copy, dirs_exist_ok=True)
+        predicted = tabtide.deploy(model, copy).step(rows.assign(id=rows.index + 1000))
+    predicted.to_csv(folder / "state.csv", index=False)
+
+
+def write_run(folder):
+    """An output folder, without its model and its report."""
+    spec = {"tasks": "iris", "backbones": [{"name": "mlp", **SMALL}], "methods": "source"}
+    run_spec(Spec.parse(spec), folder)
+    shutil.rmtree(folder / "models")
+
+
 if __name__ == "__main__":
     out = Path(sys.argv[1])
     tables = make_table(400), make_table(300, (0.5, 0.5), seed=1).drop(columns="y")
-    if not (out / "rows.csv").exists():
-        out.mkdir(exist_ok=True)
-        make_table(40, (0.5, 0.5), seed=2).drop(columns="y").to_csv(out / "rows.csv", index=False)
-        write_models(out, *tables, pd.read_csv(out / "rows.csv"))
-    write_snapshots(out / "methods", *tables, pd.read_csv(out / "rows.csv"))
+    out.mkdir()
+    make_table(40, (0.5, 0.5), seed=2).drop(columns="y").to_csv(out / "rows.csv", index=False)
+    next_rows = pd.read_csv(out / "rows.csv")
+    write_models(out, *tables, next_rows)
+    write_snapshots(out / "methods", *tables, next_rows)
+    write_deployment(out, next_rows)
+    write_run(out / "run")

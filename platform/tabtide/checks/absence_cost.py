@@ -62,7 +62,7 @@ def expected(summary: dict[str, Any], target: Target, absent: np.ndarray) -> dic
         return {"accuracy": float(increase[0]), "balanced_accuracy": float(increase[1])}
     squared_error = summary["whole"][0]
     rmse = quantity.scale * float(np.sqrt(squared_error + increase[0]) - np.sqrt(squared_error))
-    return {"rmse": rmse, "nrmse": rmse / (quantity.high - quantity.low)}
+    return {"rmse": rmse, "nrmse": rmse / target.span}
 
 
 def describe_cost(cost: dict[str, float]) -> str:
