@@ -265,8 +265,13 @@ def main() -> None:
                 runs += [
                     {"model": kind} | run for run in fault_runs(name, model, seed, arguments.rank)
                 ]
-        suffix = f"_rank_{arguments.rank}" if arguments.rank else ""
-        streams.record(f"broken_columns{suffix}", summarise_faults(pd.DataFrame(runs)))
+        table = summarise_faults(pd.DataFrame(runs))
+        if arguments.rank == 0:
+            streams.record("broken_columns", table)
+        elif arguments.rank == 1:
+            streams.record("broken_columns_rank_1", table)
+        else:
+            print(table.to_string())
     if "unbroken" in arguments.parts:
         runs = [run for seed in seeds for run in unbroken_runs(seed)]
         means = pd.DataFrame(runs).groupby(["model", "data", "cost in"], sort=False).mean()

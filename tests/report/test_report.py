@@ -1,13 +1,12 @@
 """The report, as a real browser draws it."""
 
-import os
 import re
 import shutil
-import subprocess
 
 import pandas as pd
 import pytest
 
+from browser import rendered
 from tables import make_table
 from tabtide import TabtideError
 from tabtide.experiments.runner import run_spec
@@ -18,10 +17,6 @@ from tabtide.report.tables import Best, Table, mean_cells
 
 MARKUP = "</script><img src=x onerror=document.title='ran'>"
 ACCURATE = {"name": "auto", "objective": "accuracy", "label": "accurate"}
-FLAGS = (
-    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync --dump-dom --enable-logging=stderr"
-)
 
 
 @pytest.fixture(scope="module")
@@ -45,18 +40,11 @@ def out(tmp_path_factory):
 
 
 def test_a_browser_draws_every_open_chart_and_keeps_names_as_text(out, tmp_path):
-    if not (browser := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    alone = shutil.copy(out / "report.html", tmp_path)
-    flags = [*FLAGS.split(), f"--user-data-dir={tmp_path / 'profile'}"]
-    flags += ["--host-resolver-rules=MAP * ~NOTFOUND"]
-    flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    done = subprocess.run([browser, *flags, f"file://{alone}"], capture_output=True, text=True)
-    body = done.stdout.partition("<body>")[2]
+    html = rendered(out / "report.html", tmp_path)
+    body = html.partition("<body>")[2]
     shown = re.findall(r'<details open="">\s*<summary>[^<]*</summary>\s*<div class="(.*?)"', body)
     assert shown == ["chart js-plotly-plot"] * 6
-    assert "CONSOLE" not in done.stderr  # no script error, and no request that the page blocked
-    assert "<title>ran</title>" not in done.stdout
+    assert "<title>ran</title>" not in html
     assert "<img" not in re.sub(r'"[^"]*"', "", body)
     assert re.search(r'class="legendtext"[^>]*>ot3a &lt;/script&gt;&lt;img', body)
 

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from tabtide.data.rows import Rows
 from tabtide.data.source import Source
 from tabtide.methods.gradient import top_two_gap
-from tabtide.methods.label_shift import validation_scores
+from tabtide.methods.label_shift import validation_probabilities
 from tabtide.methods.method import Context, Method
 from tabtide.models.calibration import TINY, reweight
 from tabtide.models.model import Model
@@ -44,7 +44,7 @@ class AdapTable(Method):
     @classmethod
     def prepare(cls, model: Model, source: Source, seed: int) -> dict[str, Any]:
         """The mean source row, and the weights of a calibrator trained on validation rows."""
-        (rows, labels), p = validation_scores(model, source)
+        (rows, labels), p = validation_probabilities(model, source)
         order = np.random.default_rng(seed).permutation(len(rows))[: GROUP * TRAINING_GROUPS]
         rows = rows[order]
         centre = rows.dense.mean(axis=0)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from tabtide.data.source import Source
-from tabtide.methods.label_shift import MixEstimator, validation_scores
+from tabtide.methods.label_shift import MixEstimator, validation_probabilities
 from tabtide.models.calibration import TINY
 from tabtide.models.model import Model
 from tabtide.models.output import normalise
@@ -27,7 +27,7 @@ class BBSE(MixEstimator):
     @classmethod
     def prepare(cls, model: Model, source: Source, seed: int) -> dict[str, np.ndarray]:
         """For each kind of vote, the mean vote of each true class."""
-        (_, labels), p = validation_scores(model, source)
+        (_, labels), p = validation_probabilities(model, source)
         present = np.unique(labels)
         confusion = {kind: np.eye(p.shape[1]) for kind in get_args(Votes)}
         for kind, matrix in confusion.items():

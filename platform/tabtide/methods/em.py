@@ -6,7 +6,7 @@ import numpy as np
 
 from tabtide.data.rows import Rows
 from tabtide.data.source import Source
-from tabtide.methods.label_shift import MixEstimator, validation_scores
+from tabtide.methods.label_shift import MixEstimator, validation_probabilities
 from tabtide.methods.method import Context
 from tabtide.models.calibration import TINY, Calibration, calibrate, estimate_class_mix
 from tabtide.models.model import Model
@@ -22,7 +22,7 @@ class CalibratedEM(MixEstimator):
     def prepare(cls, model: Model, source: Source, seed: int) -> dict[str, np.ndarray]:
         """The class mix that the calibrated probabilities imply on the source."""
         calibrate(model, source)
-        _, p = validation_scores(model, source)
+        _, p = validation_probabilities(model, source)
         calibrated = Calibration.of(model).probabilities(np.log(p + TINY))
         return {"mix": calibrated.mean(axis=0) + TINY}
 

@@ -17,7 +17,7 @@ from tabtide.registry import Count
 _SCORES: WeakKeyDictionary[Model, np.ndarray] = WeakKeyDictionary()
 
 
-def validation_scores(model: Model, source: Source) -> tuple[Labelled, np.ndarray]:
+def validation_probabilities(model: Model, source: Source) -> tuple[Labelled, np.ndarray]:
     """Validation rows and the model's probabilities, which all `prepare` steps share."""
     sample = source.validation.sample(min(MAX_VALIDATION_ROWS, model.backbone.probe_rows))
     if model not in _SCORES:

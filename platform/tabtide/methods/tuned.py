@@ -6,7 +6,7 @@ import numpy as np
 
 from tabtide.data.rows import Rows
 from tabtide.data.source import Source
-from tabtide.methods.label_shift import validation_scores
+from tabtide.methods.label_shift import validation_probabilities
 from tabtide.methods.method import Context, Method
 from tabtide.models.calibration import TINY, reweight
 from tabtide.models.model import Model
@@ -26,7 +26,7 @@ class Tuned(Method):
     @classmethod
     def prepare(cls, model: Model, source: Source, seed: int) -> np.ndarray:
         """The offset of each class."""
-        (_, labels), p = validation_scores(model, source)
+        (_, labels), p = validation_probabilities(model, source)
         return tune_offsets(np.log(p + TINY), labels)
 
     def start(self, context: Context) -> None:

@@ -14,7 +14,7 @@ from tabtide.methods.auto.covariate_shift import CovariateShift
 from tabtide.methods.auto.late_labels.ensemble import LateLabels
 from tabtide.methods.auto.moving_sums import MovingSums
 from tabtide.methods.auto.settings import AutoSettings
-from tabtide.methods.label_shift import validation_scores
+from tabtide.methods.label_shift import validation_probabilities
 from tabtide.methods.method import Context, Method, Timing
 from tabtide.models.calibration import TINY, Calibration, calibrate
 from tabtide.models.model import Model
@@ -45,7 +45,7 @@ class Auto(AutoSettings, Method):
         calibrate(model, source)
         summary: dict[str, Any] = {"absent_columns": absent_columns.summarise(model, source, seed)}
         if model.classes:
-            validation, p = validation_scores(model, source)
+            validation, p = validation_probabilities(model, source)
             logits = Calibration.of(model).logits(np.log(p + TINY))
             summary["rare_levels"] = rare_levels.summarise(model, source)
             summary["discriminant"] = discriminant.summarise(model, source, validation, logits)
