@@ -126,7 +126,7 @@ def _evaluator(adapter: Adapter, table: Any) -> Evaluator:
 def _grouped_by_class(labels: np.ndarray) -> bool:
     """Whether there are several classes, and the rows of each are all consecutive."""
     changes = np.count_nonzero(labels[1:] != labels[:-1])
-    return changes > 0 and changes + 1 == len(np.unique(labels))
+    return bool(changes > 0 and changes + 1 == len(np.unique(labels)))
 
 
 def _name(entry: dict[str, Any]) -> str:

@@ -68,7 +68,7 @@ class MixtureDiscriminant(NamedTuple):
         log_density = np.empty((len(rows), len(self.classes)))
         for alike in members.values():
             present = np.flatnonzero(~absent[alike[0]])
-            log_density[alike] = self._log_density(x[np.ix_(alike, present)], present)
+            log_density[alike] = self._log_density(x[alike][:, present], present)
         weights = self.sizes * np.exp(log_density - log_density.max(axis=1, keepdims=True))
         by_class = weights @ np.eye(classes)[self.classes]
         return by_class / by_class.sum(axis=1, keepdims=True)
