@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -77,7 +78,9 @@ def test_tune_gives_the_local_results_though_it_is_interrupted_and_an_actor_dies
     assert len(grid) == 30
     assert best.metrics["macro_f1"] == winner["macro_f1"]
     assert best.config["lr"] == local["lr"][best.config["trial"]]
-    assert len({path.parent for path in out.glob("tune/*/events.out.tfevents.*")}) == 30
+    # A trial that began after Tune's last snapshot starts again, and also leaves its first folder.
+    logged = {path.parent.name for path in out.glob("tune/*/events.out.tfevents.*")}
+    assert len(logged & {Path(grid[number].path).name for number in range(30)}) == 30
 
 
 def test_a_sweep_ends_when_no_actor_stays_alive():
