@@ -77,7 +77,9 @@ def shift_task(
     """Split as TableShift does: source rows 80/10/10, and the `deployed` rows 90/10."""
     deployed = np.asarray(deployed, dtype=bool)
     ignored = [target] if domain is None else [target, domain]
-    splits = deal(name, frame[~deployed], frame[deployed], ignored if twins_together else None)
+    splits = five_splits(
+        name, frame[~deployed], frame[deployed], ignored if twins_together else None
+    )
     options: dict[str, Any] = {"task": "classification"}
     if categories:
         options["types"] = dict.fromkeys(categories, "category")
@@ -89,7 +91,7 @@ def shift_task(
     return Task(name, target, splits, options, domains)
 
 
-def deal(
+def five_splits(
     name: str, source: pd.DataFrame, deployed: pd.DataFrame, ignored: list[str] | None
 ) -> dict[str, pd.DataFrame]:
     """Make the five splits. Rows equal but for `ignored` stay together, unless that is None."""

@@ -23,7 +23,7 @@ from tabtide.data.splits import latest, split_validation, validation_choice
 from tabtide.data.target import Problem
 from tabtide.data.tasks.decrement import holdout
 from tabtide.data.tasks.tableshift_exports import load_export
-from tabtide.data.tasks.task import TARGET_SPLITS, Task, deal
+from tabtide.data.tasks.task import TARGET_SPLITS, Task, five_splits
 from tabtide.data.type_inference import Kind
 from tabtide.errors import TabtideError, listing, unknown
 
@@ -127,7 +127,7 @@ def load_table_task(spec: TableTask) -> Task:
         return Task(spec.label, target, holdout(frame, target, validation), spec.options)
 
     removed = [column] if column else []
-    splits = deal(
+    splits = five_splits(
         spec.label, *_source_and_target(frame, split, target, spec.read), [target, *removed]
     )
     if validation is not None:
