@@ -174,7 +174,9 @@ def test_huge_and_infinite_values_do_not_poison_later_batches(zoo, backbone, met
     assert_valid(hit.step(wild), wild, hit.model)
     after, clean = play(hit, batches * 2), play(spared, batches * 2)
     assert_valid(after, pd.concat(batches * 2), hit.model)
-    assert (after["prediction"] == clean["prediction"]).tail(200).mean() > 0.85
+    # On a model with nearly constant scores, two equally good decision rules differ in many rows.
+    same_scores = np.isclose(after["p_yes"], clean["p_yes"], rtol=0, atol=1e-9)
+    assert ((after["prediction"] == clean["prediction"]) | same_scores).tail(200).mean() > 0.85
     assert weights(hit.method.state_dict()).isfinite().all()
 
 

@@ -47,6 +47,13 @@ def clouds(rows, shares, seed, drift=0.0, spread=0.5):
 
 
 @pytest.fixture(scope="module")
+def model():
+    """A small MLP. `auto` finds a moderate change of mix only against enough validation rows."""
+    validation = make_table(2000, seed=9)
+    return tabtide.train(make_table(1600), "y", "mlp", validation=validation, width=32, epochs=10)
+
+
+@pytest.fixture(scope="module")
 def separated():
     """A model of ten classes that hardly overlap."""
     source = clouds(2500, np.ones(10), seed=1, spread=0.9)
@@ -76,7 +83,8 @@ def test_a_column_that_moves_is_not_taken_for_a_class_mix(model, shift):
 
 
 def test_the_objective_moves_predictions_alone_and_each_serves_its_own(model):
-    table = make_table(10_000, (0.9, 0.1), seed=1)
+    # At a share of 0.1, the rules for accuracy and for macro-F1 score within 0.3 points of F1.
+    table = make_table(10_000, (0.95, 0.05), seed=1)
     outs = {objective: play(model, table, objective)[0] for objective in OBJECTIVES}
     for objective, score in OBJECTIVES.items():
         assert max(outs, key=lambda name: score(table["y"], outs[name]["prediction"])) == objective
