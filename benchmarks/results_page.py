@@ -21,7 +21,7 @@ again, set `TABTIDE_DATA` to [the data folder](tasks.md) and run the script that
 Everything ran on two cores of an AMD EPYC, with no GPU. Timings are ratios within one run.
 [Limits](limits.md) lists what has not been run.
 """
-ORDER = ("headline", "auto", "broken", "late", "interval", "score", "absent", "default")
+ORDER = ("headline", "auto", "broken", "late", "interval", "score", "absent", "default", "leader")
 """Benchmarks whose names start like this come first."""
 
 
