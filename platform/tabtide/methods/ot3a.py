@@ -14,6 +14,7 @@ from tabtide.data.rows import Rows
 from tabtide.errors import TabtideError
 from tabtide.methods.method import Context, Method, Optimiser, Timing
 from tabtide.methods.neighbours import Matrix, Neighbours
+from tabtide.models.calibration import TINY
 from tabtide.models.output import Output, normalise
 from tabtide.registry import Count, NonNegative, Positive, Share
 
@@ -27,7 +28,6 @@ MIN_SPREAD = 1e-6
 TOLERANCE = 1e-5
 """The largest error that label propagation leaves in a row's label mass."""
 MAX_ITERATIONS = 10_000
-TINY = 1e-12
 
 
 class Correction(NamedTuple):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import scipy
 
+from tabtide.data.privacy import MIN_ROWS
 from tabtide.data.source import Source
 from tabtide.models.output import normalise, softmax
 
@@ -27,8 +28,7 @@ MIN_GAIN = 3.0
 TEMPERATURE_PRIOR_SD = 0.3
 """The standard deviation of the normal prior on the logarithm of the temperature."""
 MAX_GROUPS = 256
-MIN_GROUP_ROWS = 5
-"""Source probabilities are kept only as the means of groups of at least this many rows."""
+"""Source probabilities are kept only as the means of groups, of at least `MIN_ROWS` rows each."""
 
 Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 """From parameters to a loss and its gradient."""
@@ -120,7 +120,7 @@ def estimate_class_mix(
 
 def group_means(p: np.ndarray) -> np.ndarray:
     """Summarise probabilities as the means of equally large groups of similar rows."""
-    groups = min(MAX_GROUPS, len(p) // MIN_GROUP_ROWS)
+    groups = min(MAX_GROUPS, len(p) // MIN_ROWS)
     if not groups:
         return p[:0]
     ranked = np.argsort(-p, axis=1)

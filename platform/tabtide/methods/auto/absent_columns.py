@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tabtide.data.masking import MAX_RATE
+from tabtide.data.masking import shared_masks
 from tabtide.data.rows import Rows
 from tabtide.data.source import Source
 from tabtide.impute.conditional import Conditional
@@ -65,9 +65,7 @@ def summarise(model: Model, source: Source, seed: int) -> dict[str, Any]:
     probes = min(MAX_PROBES, model.backbone.probe_rows // 4)
     rows, labels = source.validation.sample(probes)
     chosen = np.resize(rng.permutation(len(rows)), min(MAX_REPEATS * len(rows), probes))
-    rates = rng.uniform(0, MAX_RATE, (PATTERNS, 1))
-    patterns = rng.random((PATTERNS, len(model.schema.columns))) < rates
-    masks = patterns[rng.integers(PATTERNS, size=len(chosen))]
+    masks = shared_masks(len(chosen), len(model.schema.columns), PATTERNS, rng)
     masked = rows[chosen].masked(masks)
 
     fills: list[Any] = [None]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tabtide.data.privacy import MIN_ROWS
 from tabtide.data.source import Labelled, Source
 from tabtide.models.calibration import TINY, cross_entropy
 from tabtide.models.model import Model
@@ -17,8 +18,6 @@ RIDGE = 0.01
 """Added to the variance of each standardised column."""
 MAX_COLUMNS = 64
 ROWS_PER_COLUMN = 10
-MIN_CLASS_ROWS = 5
-"""The mean of a smaller class would give its rows away."""
 MAX_ROWS = 16_384
 OUTLIER_SHARE = 0.01
 """The share of source rows that lie beyond the outlier distance."""
@@ -104,6 +103,7 @@ def summarise(
 
 def _class_means(x: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
     means = np.tile(x.mean(axis=0, dtype=float), (classes, 1))
-    for label in np.flatnonzero(np.bincount(labels) >= MIN_CLASS_ROWS):
+    # The mean of a smaller class would give its rows away.
+    for label in np.flatnonzero(np.bincount(labels) >= MIN_ROWS):
         means[label] = x[labels == label].mean(axis=0, dtype=float)
     return means

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from tabtide.data.dense import DenseLayout
-from tabtide.data.masking import MAX_RATE
+from tabtide.data.masking import shared_masks
 from tabtide.data.rows import Rows
 from tabtide.data.schema import Schema
 from tabtide.data.source import Labelled, Source
@@ -186,9 +186,7 @@ def _masked_validation(validation: Labelled, seed: int) -> Labelled:
     """Copies of the rows that lack columns. They share patterns, as the rows of a batch do."""
     rng = np.random.default_rng(seed)
     chosen = np.resize(rng.permutation(len(validation.labels)), WEIGHTING_ROWS)
-    rates = rng.uniform(0, MAX_RATE, (MASK_PATTERNS, 1))
-    patterns = rng.random((MASK_PATTERNS, len(validation.rows.schema.columns))) < rates
-    masks = patterns[rng.integers(MASK_PATTERNS, size=len(chosen))]
+    masks = shared_masks(len(chosen), len(validation.rows.schema.columns), MASK_PATTERNS, rng)
     return Labelled(validation.rows[chosen].masked(masks), validation.labels[chosen])
 
 
